@@ -1,0 +1,26 @@
+"""Every limit in the library. docs/guarantees.md says what happens at each."""
+
+from typing import Final
+
+_MIB: Final = 1024 * 1024
+
+MAX_NAME_CHARS: Final = 256  # also a scope and a stack frame
+MAX_TEXT_CHARS: Final = 1024  # a message, note or receipt
+MAX_STACK_FRAMES: Final = 32
+MAX_CAUSES: Final = 16
+MAX_ATTEMPTS: Final = 10_000
+
+MAX_RECORD_BYTES: Final = 4 * _MIB
+MAX_ARRAY_BYTES: Final = 64 * _MIB
+
+MAX_NESTING: Final = 32
+MAX_LOCK_WAIT_SECONDS: Final = 10.0
+
+MAX_OUTPUT_BYTES: Final = 1 * _MIB  # for each of a child's two streams
+MAX_POINTS: Final = 10_000
+MAX_LINE_BYTES: Final = len("failed \r\n") + 4 * MAX_NAME_CHARS  # a name at its longest in UTF-8
+MAX_CLEANUP_SECONDS: Final = 5.0
+
+MAX_SEED: Final = 2**64 - 1
+MAX_CASES: Final = 1_000_000
+MAX_CALLS_PER_CASE: Final = 100

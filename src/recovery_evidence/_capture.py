@@ -1,0 +1,40 @@
+"""Reads an exception without trusting it, and cuts what it finds to the bounds."""
+
+from collections.abc import Callable
+
+from ._bounds import MAX_NAME_CHARS, MAX_STACK_FRAMES, MAX_TEXT_CHARS
+
+# The built-in descriptors, which a class or metaclass cannot replace with code that raises.
+_name_of = type.__dict__["__name__"].__get__
+_traceback_of = BaseException.__dict__["__traceback__"].__get__
+
+
+def type_name(error: BaseException) -> str:
+    return _plain(_name_of(type(error)))[:MAX_NAME_CHARS] or "<unnamed>"
+
+
+def message(error: BaseException, describe: Callable[[BaseException], str | None]) -> str | None:
+    try:
+        text = describe(error)
+        return None if text is None else _plain(text)[:MAX_TEXT_CHARS]
+    except KeyboardInterrupt:
+        raise
+    except BaseException:
+        return None
+
+
+def stack(error: BaseException) -> tuple[str, ...]:
+    """The innermost frames, outermost first. A long one keeps its end, where the line is."""
+    frames = []
+    entry = _traceback_of(error)
+    while entry is not None:
+        frames.append((entry.tb_frame.f_code, entry.tb_lineno))
+        entry = entry.tb_next
+    return tuple(
+        _plain(f"{code.co_filename}:{line} in {code.co_name}")[-MAX_NAME_CHARS:]
+        for code, line in frames[-MAX_STACK_FRAMES:]
+    )
+
+
+def _plain(text: str) -> str:
+    return str.encode(text, errors="backslashreplace").decode()
