@@ -1,0 +1,27 @@
+"""What every command prints through, so that users' text cannot steer a terminal."""
+
+import json
+import sys
+
+EXIT_OK = 0
+EXIT_HELD = 1
+EXIT_BAD_INPUT = 2
+
+
+def printable(text: str) -> str:
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def say(*columns: str) -> None:
+    print("\t".join(map(printable, columns)))
+
+
+def say_json(data: object) -> None:
+    print(json.dumps(data, separators=(",", ":")))
+
+
+def complain(problem: str) -> int:
+    print(f"recovery-evidence: {printable(problem)}", file=sys.stderr)
+    return EXIT_BAD_INPUT

@@ -1,0 +1,102 @@
+"""One record to and from JSON text."""
+
+import json
+from collections import Counter
+from collections.abc import Callable
+from typing import TypeVar
+
+from .. import InterruptionEvidence, Outcome
+from .._bounds import MAX_RECORD_BYTES
+from .._checks import wrong_type
+from ._codec import RepeatedKey, from_dict, outcome_from_dict, to_dict
+from ._errors import WireError, join
+
+_T = TypeVar("_T")
+
+BLANK = " \t\r\n\ufeff"
+
+
+def _object_from_pairs(pairs: list[tuple[str, object]]) -> object:
+    data = dict(pairs)
+    if len(data) == len(pairs):
+        return data
+    return RepeatedKey(Counter(key for key, _ in pairs).most_common(1)[0][0])
+
+
+parse = json.JSONDecoder(object_pairs_hook=_object_from_pairs).raw_decode
+
+
+def encoding_of(head: bytes | bytearray) -> str:
+    """A codec with a fixed byte order, so that any part of the input decodes alone."""
+    found = json.detect_encoding(head).removesuffix("-sig")
+    if found in ("utf-16", "utf-32"):
+        return found + ("-le" if head[0] == 0xFF else "-be")
+    return found
+
+
+def too_long(line: int) -> WireError:
+    return WireError(f"expected a record of at most {MAX_RECORD_BYTES} bytes", line=line)
+
+
+def undecodable(error: UnicodeDecodeError, line: int) -> WireError:
+    return WireError(f"expected UTF-8 or UTF-16 text ({error.reason})", line=line)
+
+
+def unparsable(error: ValueError | RecursionError, line: int, start: int) -> WireError:
+    """`line` is where the record starts, and `start` its offset in the parsed text."""
+    if isinstance(error, json.JSONDecodeError):
+        line += error.doc.count("\n", start, error.pos)
+        return WireError(f"expected JSON ({error.msg})", line=line)
+    return WireError("expected a record, got JSON too deep or a number too long", line=line)
+
+
+def located(error: WireError, line: int, parent: str = "") -> WireError:
+    return WireError(error.problem, join(parent, error.path), line)
+
+
+def dumps(evidence: InterruptionEvidence | Outcome) -> str:
+    """Canonical JSON for evidence or an outcome: one line, compact and ASCII."""
+    return json.dumps(to_dict(evidence), separators=(",", ":"))
+
+
+def loads(text: str | bytes) -> InterruptionEvidence:
+    """Read exactly one evidence record, or raise `WireError`."""
+    return _load(text, from_dict)
+
+
+def loads_outcome(text: str | bytes) -> Outcome:
+    """Read exactly one outcome record, or raise `WireError`."""
+    return _load(text, outcome_from_dict)
+
+
+def _load(source: str | bytes, structure: Callable[[object], _T]) -> _T:
+    text = _as_text(source)
+    start = len(text) - len(text.lstrip(BLANK))
+    line = 1 + text.count("\n", 0, start) if start else 1
+    try:
+        data, end = parse(text, start)
+    except (ValueError, RecursionError) as error:
+        raise unparsable(error, line, start) from None
+    if end < len(text) and (rest := text[end:].lstrip(BLANK)):
+        line = 1 + text.count("\n", 0, -len(rest))
+        raise WireError("expected nothing after the record", line=line)
+    try:
+        return structure(data)
+    except WireError as error:
+        raise located(error, line) from None
+
+
+def _as_text(source: str | bytes) -> str:
+    if not isinstance(source, (str, bytes, bytearray)):
+        wrong_type("text", source, "str or bytes")
+    if len(source) > MAX_RECORD_BYTES:
+        raise too_long(1)
+    if isinstance(source, str):
+        if not source.isascii() and len(source.encode(errors="replace")) > MAX_RECORD_BYTES:
+            raise too_long(1)
+        return source
+    encoding = encoding_of(source)
+    try:
+        return source.decode(encoding)
+    except UnicodeDecodeError as error:
+        raise undecodable(error, 1 + source[: error.start].decode(encoding).count("\n")) from None

@@ -1,0 +1,44 @@
+"""Seeds and sizes for every generated test."""
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+DEFAULT_SEED = 0
+DEFAULT_CASES = 100
+
+
+def pytest_addoption(parser):
+    parser.addoption("--seed", type=int, default=DEFAULT_SEED, help="seed of generated tests")
+    parser.addoption("--cases", type=int, default=DEFAULT_CASES, help="cases per generated test")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_configure(config):
+    if config.option.cases < 1:
+        raise pytest.UsageError("--cases must be at least 1")
+    config.option.hypothesis_seed = str(config.option.seed)
+    settings.register_profile(
+        "seeded",
+        max_examples=config.option.cases,
+        derandomize=False,  # under CI, Hypothesis would otherwise ignore the seed
+        database=None,
+        deadline=None,
+        suppress_health_check=[HealthCheck.too_slow],
+    )
+    settings.load_profile("seeded")
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    for report in terminalreporter.getreports("failed"):
+        options = f"--seed {config.option.seed} --cases {config.option.cases}"
+        terminalreporter.write_line(f"Replay: pytest {options} '{report.nodeid}'")
+
+
+@pytest.fixture
+def seed(request):
+    return request.config.option.seed
+
+
+@pytest.fixture
+def cases(request):
+    return request.config.option.cases

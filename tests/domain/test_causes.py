@@ -1,0 +1,60 @@
+import pytest
+
+from recovery_evidence import Cause
+
+
+def raised(source, filename="job.py"):
+    try:
+        exec(compile(source, filename, "exec"), {})
+    except Exception as error:
+        return error
+    raise AssertionError("nothing was raised")
+
+
+def test_a_cause_keeps_the_name_and_locations_but_no_message():
+    cause = Cause.from_exception(raised("def pay():\n raise OSError('token=s3cret')\npay()"))
+    assert (cause.name, cause.message) == ("OSError", None)
+    assert cause.stack[1:] == ("job.py:3 in <module>", "job.py:2 in pay")
+    assert "s3cret" not in repr(cause)
+
+
+def test_a_message_is_kept_only_through_describe():
+    assert Cause.from_exception(OSError("no"), describe=str) == Cause(name="OSError", message="no")
+    assert Cause.from_exception(OSError("no"), describe=lambda _: None).message is None
+
+
+def test_what_is_captured_is_cut_to_fit_and_keeps_the_innermost_frames():
+    source = """
+def dive(n):
+    if n: dive(n - 1)
+    raise type('E' * 300, (Exception,), {})('m' * 2000)
+dive(50)"""
+    cause = Cause.from_exception(raised(source, "d" * 300), describe=str)
+    assert (cause.name, cause.message, len(cause.stack)) == ("E" * 256, "m" * 1024, 32)
+    assert cause.stack[-1] == "d" * 246 + ":4 in dive"
+
+
+def test_no_exception_makes_it_raise():
+    def explode(*_):
+        raise SystemExit
+
+    class Meta(type):
+        __name__ = property(explode)
+
+    hostile = Meta("", (Exception,), {"__str__": explode, "__traceback__": property(explode)})
+    assert Cause.from_exception(hostile(), describe=str) == Cause(name="<unnamed>")
+    assert Cause.from_exception(OSError(), describe=lambda _: 5).message is None
+    assert Cause.from_exception(OSError("\udc80"), describe=str).message == "\\udc80"
+
+
+def test_ctrl_c_gets_through_describe():
+    def interrupted(_):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        Cause.from_exception(OSError(), describe=interrupted)
+
+
+def test_only_an_exception_is_accepted():
+    with pytest.raises(TypeError, match="^error: expected an exception, got type$"):
+        Cause.from_exception(OSError)

@@ -1,0 +1,50 @@
+"""Values and helpers that many tests share."""
+
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import attrs
+
+from recovery_evidence import (
+    CleanupFacts,
+    ExternalEffectDisposition,
+    InterruptionEvidence,
+    InterruptionKind,
+    RetryDisposition,
+)
+
+ROOT = Path(__file__).parents[2]
+GOLDEN = ROOT / "tests" / "golden"
+
+SAFE = RetryDisposition.SAFE_TO_RETRY
+QUARANTINE = RetryDisposition.QUARANTINE_REQUIRED
+BEFORE = ExternalEffectDisposition.INTERRUPTED_BEFORE_EXTERNAL_EFFECT
+MAYBE = ExternalEffectDisposition.MAY_HAVE_COMMITTED
+FACTS = ("context_closed", "resources_reclaimed", "evidence_finalized")
+CLEAN = CleanupFacts(context_closed=True, resources_reclaimed=True, evidence_finalized=True)
+LEAKY = attrs.evolve(CLEAN, resources_reclaimed=False)
+NO_FACTS = CleanupFacts(context_closed=False, resources_reclaimed=False, evidence_finalized=False)
+
+
+def make_evidence(**changes):
+    """Safe evidence, unless `changes` say otherwise."""
+    fields = {"kind": InterruptionKind.ERROR, "effect": BEFORE, "cleanup": CLEAN}
+    return InterruptionEvidence(**fields | changes)
+
+
+def python(*arguments, **options):
+    options = {"capture_output": True, "text": True, "timeout": 150, "cwd": ROOT} | options
+    return subprocess.run([sys.executable, *map(str, arguments)], **options)
+
+
+def command(*arguments, **options):
+    return python("-m", "recovery_evidence", *arguments, **options)
+
+
+def wait_until(condition, seconds=20):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, f"waited in vain for {condition}"
+        time.sleep(0.005)

@@ -1,0 +1,115 @@
+import io
+import json
+import tracemalloc
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from recovery_evidence import testing, wire
+from tests.support import make_evidence
+
+RECORD = wire.dumps(make_evidence())
+MIB = 1024 * 1024
+
+
+class Trickle:
+    """Gives a few bytes at a time, as a pipe may."""
+
+    def __init__(self, data, step):
+        self.file, self.step = io.BytesIO(data), step
+
+    def read(self, size):
+        return self.file.read(min(size, self.step))
+
+
+def read(data):
+    return list(wire.read(io.BytesIO(data.encode() if isinstance(data, str) else data)))
+
+
+@given(
+    values=st.lists(testing.evidence(), max_size=3),
+    array=st.booleans(),
+    style=st.fixed_dictionaries(
+        {"indent": st.sampled_from([None, 2, "\t"]), "ensure_ascii": st.booleans()}
+    ),
+    newline=st.sampled_from(["\n", "\r\n", "\n \n"]),
+    bom=st.sampled_from(["", "\ufeff"]),
+    encoding=st.sampled_from(["utf-8", "utf-16-le", "utf-16-be"]),
+    step=st.integers(1, 9),
+)
+def test_layout_encoding_and_chunking_never_change_what_is_read(
+    values, array, style, newline, bom, encoding, step
+):
+    records = [wire.to_dict(value) for value in values]
+    text = "\n".join(json.dumps(item, **style) for item in ([records] if array else records))
+    data = (bom + text.replace("\n", newline)).encode(encoding)
+    assert list(wire.read(Trickle(data, step + len(data) // 200))) == values
+
+
+@pytest.mark.parametrize("step", [1, 1000])
+@pytest.mark.parametrize(
+    ("data", "good", "message"),
+    [
+        (f"{RECORD}\n\n{{}}\n", 1, "line 3: version: expected this key"),
+        (f"{RECORD}\n{RECORD[:-1]}", 1, "line 2: expected JSON"),
+        (f"{RECORD}\n{RECORD[:15]}\n{RECORD}\n", 1, "line 2: expected JSON"),
+        (f"{RECORD},\n{RECORD}", 1, "line 1: expected LF or CRLF after a record"),
+        (f"[\n{RECORD},\n3]", 1, "line 3: [1]: expected an object, got int"),
+        (f"[{RECORD},{{}}]", 1, "line 1: [1].version: expected this key"),
+        (f"[{RECORD}\n", 1, "line 2: expected ',' or ']'"),
+        (f"[{RECORD},]", 1, "line 1: expected JSON"),
+        (f"[{RECORD}]\n[]", 1, "line 2: expected nothing after the array"),
+        ("[", 0, "line 1: expected JSON"),
+        (f"{RECORD}\n\n".encode() + b"\xff", 1, "line 3: expected UTF-8"),
+        (f"{RECORD}\n".encode() + b"\xc3", 1, "line 2: expected UTF-8"),
+        ("9" * 5000, 0, "line 1: expected "),
+    ],
+    ids=range(13),
+)
+def test_a_fault_is_raised_at_its_line_after_the_good_records(data, good, message, step):
+    seen = []
+    with pytest.raises(wire.WireError) as caught:
+        seen.extend(wire.read(Trickle(data.encode() if isinstance(data, str) else data, step)))
+    assert str(caught.value).startswith(message)
+    assert len(seen) == good
+
+
+def test_files_joined_with_their_byte_order_marks_are_read():
+    assert len(read(f"\ufeff{RECORD}\n" * 2)) == 2
+
+
+def test_a_streamed_record_may_have_4_mib_and_no_more():
+    at = "{" + RECORD[1:].rjust(4 * MIB - 1)
+    assert len(read(f"{at}\n{at}")) == 2
+    for past in ("{ " + at[1:], '{"kind":"' + "x" * (20 * MIB)):
+        file = io.BytesIO(past.encode())
+        with pytest.raises(wire.WireError, match="line 1: expected a record of at most 4194304"):
+            list(wire.read(file))
+        assert file.tell() < 10 * MIB
+
+
+def test_an_array_may_have_64_mib_and_json_lines_more():
+    at = "[" + f"{RECORD}]".rjust(64 * MIB - 1)
+    assert len(read(at)) == 1
+    with pytest.raises(wire.WireError, match="array of at most 67108864 bytes"):
+        read("[ " + at[1:])
+    assert len(read(f"{RECORD}\n".ljust(MIB) * 65)) == 65
+
+
+def test_memory_does_not_grow_with_the_number_of_records():
+    def peak(count):
+        file = io.BytesIO(f"{RECORD}\n".encode() * count)
+        tracemalloc.start()
+        try:
+            assert sum(1 for _ in wire.read(file)) == count
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    assert peak(20_000) < 1.2 * peak(1000)
+
+
+def test_a_text_file_is_a_type_error():
+    with pytest.raises(TypeError, match="binary mode"):
+        list(wire.read(io.StringIO(RECORD)))
