@@ -1,7 +1,11 @@
-"""Seeds and sizes for every generated test."""
+"""Seeds and sizes for every generated test, and the journals that most tests run on."""
+
+from functools import partial
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+from recovery_evidence.recording import MemoryJournal, SqliteJournal
 
 DEFAULT_SEED = 0
 DEFAULT_CASES = 100
@@ -42,3 +46,24 @@ def seed(request):
 @pytest.fixture
 def cases(request):
     return request.config.option.cases
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "journal.db"
+
+
+@pytest.fixture(params=["memory", "sqlite"])
+def make_journal(request, path):
+    return MemoryJournal if request.param == "memory" else partial(SqliteJournal, path)
+
+
+@pytest.fixture
+def journal(make_journal):
+    """Each test that takes this runs against both journals."""
+    return make_journal()
+
+
+@pytest.fixture
+def operation(journal):
+    return journal.operation("charge-17")

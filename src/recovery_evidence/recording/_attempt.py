@@ -1,0 +1,245 @@
+"""A running attempt: its marks and facts, and how they reach the attempts around it."""
+
+import threading
+from contextlib import AbstractContextManager, nullcontext, suppress
+from contextvars import ContextVar
+from typing import NoReturn, final
+
+from .. import AttemptId, Cause, CleanupFacts, InterruptionKind
+from .._bounds import MAX_NESTING, MAX_TEXT_CHARS
+from .._checks import check_text, check_type
+from . import _machine, _process
+from ._errors import AttemptRefusedError, AttemptSealedError, JournalError
+from ._facts import ALL_FACTS, UNFINALIZED, both
+from ._model import Claim
+from ._store import Store, log_change, take_step
+
+# An attempt's phases, in order. The last two are both ends; only one is a success.
+_ENTERING, _OPEN, _EXITING, _ENDED, _COMPLETED = range(5)
+
+_current: "ContextVar[Attempt | None]" = ContextVar("recovery_evidence.attempt", default=None)
+NOTHING_TO_RELEASE = nullcontext()
+
+
+def current_attempt() -> "Attempt | None":
+    """This context's innermost attempt, or None if there is none or that one has ended."""
+    attempt = _current.get()
+    return attempt if attempt is not None and attempt._phase < _ENDED else None
+
+
+def manual(attempt: "Attempt") -> AbstractContextManager[None]:
+    """A watcher that is your promise: you mark every effect, and release what you acquire."""
+    attempt.promise_marks()
+    return NOTHING_TO_RELEASE
+
+
+@final
+class Mark:
+    """Stands for one effect that may have begun. `Attempt.begin_effect` makes them."""
+
+    __slots__ = ("_attempts",)
+
+    def __init__(self, attempts: "tuple[Attempt, ...]") -> None:
+        self._attempts = attempts
+
+    def refute(self) -> None:
+        """Say that the outside system confirmed it did nothing. Void once the attempt ends."""
+        for own in self._attempts[-1:]:
+            if own._pid == _process.pid:
+                with own._lock:
+                    attempts, self._attempts = self._attempts, ()
+                    if own._phase < _ENDED:
+                        for attempt in attempts:
+                            attempt._marks -= 1
+
+
+@final
+class Attempt:
+    """One run of an operation's block. `Operation.attempt` makes them."""
+
+    __slots__ = (
+        "_claim",
+        "_facts",
+        "_kind",
+        "_lock",
+        "_marks",
+        "_outers",
+        "_phase",
+        "_pid",
+        "_promised",
+        "_store",
+        "_token",
+    )
+
+    def __init__(self, store: Store, name: str, scope: str | None, intent: str | None) -> None:
+        self._pid = _process.pid
+        outer = _current.get()
+        self._outers: tuple[Attempt, ...] = ()
+        self._lock: threading.RLock = threading.RLock()
+        if outer is not None:
+            self._nest_in(outer)
+        self._store = store
+        self._phase = _ENTERING
+        self._promised = False
+        self._marks = 0  # those that stand
+        self._facts = ALL_FACTS
+        self._kind: InterruptionKind | None = None
+        first = Claim(name, 1, scope, intent, next(_process.tokens))
+        claim = store.apply(name, _machine.start, first)[1].claim
+        assert claim is not None
+        self._claim: Claim = claim
+        self._token = _current.set(self)
+
+    def _nest_in(self, outer: "Attempt") -> None:
+        self._outers = outer._chain()
+        if len(self._outers) >= MAX_NESTING:
+            raise AttemptRefusedError(f"attempts nest at most {MAX_NESTING} deep")
+        if self._outers and outer._pid == self._pid:
+            self._lock = outer._lock  # so that a mark lands on all of them or on none
+
+    def __repr__(self) -> str:
+        return f"<Attempt {self._claim.number} of {self._claim.operation!r}>"
+
+    @property
+    def id(self) -> AttemptId:
+        return self._claim.attempt_id()
+
+    def promise_marks(self) -> None:
+        """For a watcher, on entry: promise that its effects will be marked before they begin."""
+        if self._phase != _ENTERING:
+            raise RuntimeError("only a watcher can promise marks, and only on entry")
+        self._promised = True
+
+    def begin_effect(self) -> Mark:
+        """Record that an effect is about to begin. If this raises, do not begin it."""
+        if self._pid != _process.pid:
+            self._refuse()
+        with self._lock:
+            if self._phase > _OPEN:
+                self._refuse()
+            attempts = self._open_chain() if self._outers else (self,)
+            for attempt in attempts:
+                claim = attempt._claim
+                attempt._store.apply(claim.operation, _machine.mark, claim)
+            for attempt in attempts:
+                attempt._marks += 1
+        return Mark(attempts)
+
+    def set_receipt(self, text: str) -> None:
+        """Durably record that the effect happened. The text is stored as given: no secrets."""
+        try:
+            check_text("receipt", text, MAX_TEXT_CHARS)
+        except (TypeError, ValueError):
+            self._record_effect(None)  # the text is bad, but the effect happened all the same
+            raise
+        self._record_effect(text)
+
+    def report(
+        self, *, kind: InterruptionKind | None = None, cleanup: CleanupFacts | None = None
+    ) -> None:
+        """Name the interruption's kind, or lower the cleanup facts. Nothing raises them again."""
+        if self._phase >= _ENDED or self._pid != _process.pid:
+            self._refuse()
+        if cleanup is not None:
+            self._lower(cleanup if type(cleanup) is CleanupFacts else UNFINALIZED)
+            check_type("cleanup", cleanup, CleanupFacts)
+        if kind is not None:
+            check_type("kind", kind, InterruptionKind)
+            self._kind = kind
+
+    def _chain(self) -> "tuple[Attempt, ...]":
+        """The attempts that a mark here counts for, outermost first.
+
+        A completed one never runs again, so work that outlives it owes it nothing.
+        """
+        return tuple(each for each in (*self._outers, self) if each._phase != _COMPLETED)
+
+    def _open_chain(self) -> "tuple[Attempt, ...]":
+        chain = self._chain()
+        for attempt in reversed(chain):
+            if attempt._phase > _OPEN or attempt._pid != _process.pid:
+                attempt._refuse()
+        return chain
+
+    def _refuse(self) -> NoReturn:
+        if self._pid != _process.pid:
+            raise AttemptSealedError(f"{self!r} belongs to the process that this one forked from")
+        if self._phase == _EXITING:
+            self._count_mark(self._chain())
+        raise AttemptSealedError(f"{self!r} has ended, so no effect may begin in its context")
+
+    def _count_mark(self, attempts: "tuple[Attempt, ...]") -> None:
+        """A mark that can be neither refused nor refuted. The count holds if the write fails."""
+        with self._lock:
+            for attempt in attempts:
+                attempt._marks += 1
+                claim = attempt._claim
+                with suppress(JournalError):
+                    if attempt._pid != _process.pid:  # its owner sees a receipt, but not our count
+                        take_step(
+                            attempt._store, claim.operation, _machine.set_receipt, claim, None
+                        )
+                    else:
+                        take_step(attempt._store, claim.operation, _machine.count_mark, claim)
+
+    def _record_effect(self, receipt: str | None) -> None:
+        forked = self._pid != _process.pid
+        if forked:
+            self._lock = threading.RLock()  # the parent's may have been held at the fork
+        claim = self._claim
+        with self._lock:
+            self._marks += 1
+            self._count_mark(tuple(each for each in self._outers if each._phase != _COMPLETED))
+            take_step(self._store, claim.operation, _machine.set_receipt, claim, receipt)
+            if forked or self._phase > _OPEN:
+                self._refuse()
+
+    def _lower(self, facts: CleanupFacts) -> None:
+        with self._lock:
+            for attempt in self._chain():
+                attempt._facts = both(attempt._facts, facts)
+
+    # The gate calls the rest, in this order.
+
+    def _open(self) -> None:
+        if not self._promised:
+            self.begin_effect()
+        self._phase = _OPEN
+
+    def _seal(self) -> bool:
+        """False in a forked child, which must leave the parent's attempt alone."""
+        if self._pid != _process.pid:
+            self._leave_context()
+            return False
+        self._phase = _EXITING  # a mark already under way holds the lock, which `_end` awaits
+        return True
+
+    def _end(self, raised: bool, kind: InterruptionKind, causes: tuple[Cause, ...]) -> None:
+        store, claim = self._store, self._claim
+        with self._lock:
+            self._phase = _ENDED
+            try:
+                if self._marks and not raised:  # `end` would get here too, but this is the hot path
+                    before, after, event = store.apply(claim.operation, _machine.complete, claim)
+                    if event is not None and event.late:
+                        log_change(claim.operation, before, after, event)
+                    else:
+                        self._phase = _COMPLETED
+                else:
+                    ending = (raised, self._marks > 0, self._kind or kind, self._facts, causes)
+                    take_step(store, claim.operation, _machine.end, claim, *ending)
+            except BaseException:
+                self._lower(UNFINALIZED)
+                raise
+
+    def _leave_context(self) -> None:
+        innermost = _current.get()
+        if innermost is self:
+            try:  # noqa: SIM105
+                _current.reset(self._token)
+            except ValueError:
+                pass  # a copy of the context that we entered in
+        elif innermost is not None and self in innermost._outers:
+            # Blocks in generators can end out of order. The next one in restores for both.
+            nested = (*innermost._outers, innermost)
+            nested[nested.index(self) + 1]._token = self._token

@@ -1,0 +1,85 @@
+"""Records in a dict."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
+from time import time
+
+from . import _process
+from ._machine import NEW
+from ._model import COMPLETED, READY, OperationState, Record, Step
+from ._store import A, Change, Stamped
+
+
+class _Entry:
+    __slots__ = ("events", "record")
+
+    record: Record
+    events: list[Stamped]
+
+
+class MemoryStore:
+    def __init__(self, keep: int) -> None:
+        self._keep = keep
+        # Re-entrant: the garbage collector can end an abandoned attempt in the middle of a step.
+        self._lock = threading.RLock()
+        self._held: dict[str, _Entry] = {}
+        self._forgettable: OrderedDict[str, _Entry] = OrderedDict()  # oldest first
+        _process.pause_around_forks(self)
+
+    def before_fork(self) -> None:
+        self._lock.acquire()
+
+    def after_fork(self) -> None:
+        self._lock.release()
+
+    def load(self, name: str) -> Record:
+        entry = self._find(name)
+        return NEW if entry is None else entry.record
+
+    def events(self, name: str) -> list[Stamped]:
+        entry = self._find(name)
+        return [] if entry is None else entry.events.copy()
+
+    def _find(self, name: str) -> _Entry | None:
+        with self._lock:
+            return self._held.get(name) or self._forgettable.get(name)
+
+    def apply(self, name: str, step: Callable[[Record, A], Step], argument: A) -> Change:
+        with self._lock:
+            held = self._held.get(name)
+            entry = held or self._forgettable.get(name)
+            before = NEW if entry is None else entry.record
+            after, event = step(before, argument)
+            if event is None:
+                return before, after, None
+            stamped = (event, event.late or after.claim, time(), _process.host, _process.pid)
+            known = entry is not None
+            if entry is None:
+                entry = _Entry()
+                entry.events = [stamped]
+            else:
+                entry.events.append(stamped)
+            entry.record = after
+            # Each move adds before it removes, so Ctrl-C in between cannot lose the name.
+            if after.state is COMPLETED or after.state is READY:
+                self._forgettable[name] = entry
+                if held:
+                    del self._held[name]
+                if len(self._forgettable) > self._keep:
+                    self._forgettable.popitem(False)
+            elif not held:
+                self._held[name] = entry
+                if known:
+                    del self._forgettable[name]
+        return before, after, event
+
+    def scan(self, state: OperationState | None) -> Iterator[tuple[str, str | None]]:
+        with self._lock:
+            entries = self._held.copy()
+            if state in (None, COMPLETED, READY):
+                entries.update(self._forgettable)
+        for name in sorted(entries):
+            record = entries[name].record
+            if state is None or record.state is state:
+                yield name, record.claim.intent if record.claim else None

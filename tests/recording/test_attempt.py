@@ -1,0 +1,324 @@
+"""Marks, receipts, watchers and nesting, on both journals."""
+
+import asyncio
+import contextvars
+from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
+
+import attrs
+import pytest
+
+from recovery_evidence import Cause, InterruptionKind
+from recovery_evidence.recording import (
+    AttemptRefusedError,
+    AttemptSealedError,
+    Interrupted,
+    MemoryJournal,
+    StateConflictError,
+    current_attempt,
+    manual,
+)
+from tests.support import BEFORE, CLEAN, LEAKY, MAYBE, make_evidence
+from tests.support.journals import (
+    COMPLETED,
+    QUARANTINED,
+    READY,
+    Worker,
+    events,
+    fail,
+    leaking,
+    recover,
+    resolve,
+    succeed,
+)
+
+
+@pytest.fixture(params=["with", "async with"])
+def run(request, operation):
+    """Runs `block(attempt)` in either form, and gives back what it raised."""
+
+    def run(*watchers, block=lambda attempt: None):
+        async def in_async():
+            try:
+                async with operation.attempt(*watchers) as attempt:
+                    block(attempt)
+            except BaseException as error:
+                return error
+
+        if request.param == "async with":
+            return asyncio.run(in_async())
+        try:
+            with operation.attempt(*watchers) as attempt:
+                block(attempt)
+        except BaseException as error:
+            return error
+
+    return run
+
+
+def raising(error):
+    def block(attempt):
+        raise error
+
+    return block
+
+
+def cause_names(operation):
+    return [cause.name for cause in operation.evidence.causes]
+
+
+def test_one_standing_mark_quarantines_however_often_another_is_refuted(operation):
+    worker = Worker(operation, marked=True)
+    mark = worker.attempt.begin_effect()
+    mark.refute()
+    mark.refute()
+    worker.end(OSError())
+    assert operation.state is QUARANTINED
+
+
+def test_only_the_owner_can_end_an_attempt_as_refuted(journal):
+    ended, killed = journal.operation("ended"), journal.operation("killed")
+    worker = Worker(ended)
+    worker.attempt.begin_effect().refute()
+    worker.end(OSError())
+    Worker(killed).attempt.begin_effect().refute()
+    assert (ended.state, recover(killed)) == (READY, QUARANTINED)
+
+
+@pytest.mark.parametrize("receipt", ["r" * 1024, "r" * 1025, 17])
+def test_a_receipt_marks_beyond_refuting_even_if_its_text_is_refused(operation, receipt):
+    good = receipt == "r" * 1024
+    worker = Worker(operation)
+    mark = worker.attempt.begin_effect()
+    with ExitStack() if good else pytest.raises((TypeError, ValueError), match="^receipt"):
+        worker.attempt.set_receipt(receipt)
+    mark.refute()
+    worker.attempt.begin_effect().refute()
+    worker.end(OSError())
+    assert (operation.state, operation.receipt) == (QUARANTINED, receipt if good else None)
+    with pytest.raises(
+        StateConflictError, match="^operation 'charge-17' has a receipt or a success: it committed$"
+    ):
+        resolve(operation, committed=False)
+
+
+def test_an_ended_attempt_is_sealed_but_its_late_receipt_counts(operation):
+    with operation.attempt(manual) as attempt:
+        assert current_attempt() is attempt
+        leftover = contextvars.copy_context()
+    assert current_attempt() is leftover.run(current_attempt) is None
+    for call in (attempt.begin_effect, attempt.report):
+        with pytest.raises(AttemptSealedError):
+            call()
+    assert operation.state is READY
+    with pytest.raises(AttemptSealedError):
+        attempt.set_receipt("late")
+    assert (operation.state, operation.receipt) == (QUARANTINED, "late")
+
+
+def test_a_promise_made_in_the_block_is_too_late(run, operation):
+    assert isinstance(run(block=manual), RuntimeError)
+    assert operation.state is QUARANTINED
+
+
+def test_report_names_the_kind_and_can_only_lower_the_facts(run, operation):
+    def block(attempt):
+        attempt.report(kind=InterruptionKind.RENDERER_CRASH, cleanup=LEAKY)
+        attempt.report(cleanup=CLEAN)
+
+    assert run(manual, block=block) is None
+    evidence = operation.evidence
+    assert (operation.state, evidence.cleanup) == (QUARANTINED, LEAKY)
+    assert (evidence.kind, evidence.effect) == (InterruptionKind.RENDERER_CRASH, BEFORE)
+
+
+def test_a_garbled_report_of_cleanup_does_not_pass_for_a_clean_one(run, operation):
+    assert isinstance(run(manual, block=lambda a: a.report(cleanup=False)), TypeError)
+    assert operation.state is QUARANTINED
+
+
+@pytest.mark.parametrize(
+    ("observed", "marked", "state"),
+    [
+        ({}, False, READY),
+        ({}, True, QUARANTINED),
+        ({"effect": MAYBE}, False, QUARANTINED),
+        ({"cleanup": LEAKY}, False, QUARANTINED),
+    ],
+)
+def test_an_observers_evidence_counts_only_against_a_retry(operation, observed, marked, state):
+    evidence = make_evidence(kind=InterruptionKind.TIMEOUT, causes=(Cause(name="X"),), **observed)
+    fail(operation, marked=marked, error=Interrupted(evidence))
+    assert operation.state is state
+    assert (operation.evidence.kind, operation.evidence.causes) == (evidence.kind, evidence.causes)
+
+
+def test_watchers_exit_in_reverse_see_the_error_and_cannot_swallow_it(run, operation):
+    seen, error = [], OSError()
+
+    def watcher(label):
+        @contextmanager
+        def watch(attempt):
+            try:
+                yield
+            except OSError as caught:
+                seen.append((label, caught))
+
+        return watch
+
+    assert run(manual, watcher(1), watcher(2), block=raising(error)) is error
+    assert (seen, operation.state) == ([(2, error), (1, error)], READY)
+
+
+def test_failed_cleanup_quarantines_and_never_hides_the_first_cause(run, operation):
+    error = OSError()
+    assert (
+        run(manual, *[leaking(KeyError())] * 20, leaking(SystemExit()), block=raising(error))
+        is error
+    )
+    assert cause_names(operation) == ["OSError", "SystemExit", *["KeyError"] * 14]
+    facts = attrs.evolve(LEAKY, context_closed=False)
+    assert (operation.state, operation.evidence.cleanup) == (QUARANTINED, facts)
+
+
+@pytest.mark.parametrize("stop", [KeyboardInterrupt, asyncio.CancelledError])
+def test_only_cancellation_overtakes_the_blocks_exception(run, operation, stop):
+    assert type(run(manual, leaking(stop()), leaking(KeyError()), block=raising(OSError()))) is stop
+    assert cause_names(operation) == ["OSError", "KeyError", stop.__name__]
+
+
+@pytest.mark.parametrize(("promise", "state"), [((), COMPLETED), ((manual,), QUARANTINED)])
+def test_after_a_successful_block_a_watchers_error_propagates(run, operation, promise, state):
+    error = KeyError()
+    assert run(*promise, leaking(error)) is error
+    assert operation.state is state
+
+
+def test_a_watcher_that_fails_on_entry_runs_nothing_and_leaves_it_ready(run, operation):
+    exits, error = [], OSError()
+
+    def opened(attempt):
+        stack = ExitStack()
+        stack.callback(exits.append, "closed")
+        return stack
+
+    assert run(opened, raising(error), block=exits.append) is error
+    assert (exits, operation.state, current_attempt()) == (["closed"], READY, None)
+
+
+def test_a_mark_tried_during_the_watchers_exit_raises_but_counts(run, operation):
+    @contextmanager
+    def closing_posts(attempt):
+        with suppress(OSError):
+            yield
+        with pytest.raises(AttemptSealedError):
+            attempt.begin_effect()
+
+    run(manual, closing_posts, block=raising(OSError()))
+    assert (operation.evidence.effect, operation.evidence.cleanup) == (MAYBE, CLEAN)
+
+
+def test_an_async_watcher_needs_async_with(operation):
+    @asynccontextmanager
+    async def watcher(attempt):
+        attempt.promise_marks()
+        yield
+        await asyncio.sleep(0)
+        attempt.report(cleanup=LEAKY)
+
+    async def main():
+        async with operation.attempt(watcher):
+            pass
+
+    with pytest.raises(TypeError, match="async with"), operation.attempt(watcher):
+        pytest.fail("the block ran")
+    asyncio.run(main())
+    assert operation.evidence.cleanup == LEAKY
+
+
+@pytest.mark.parametrize(
+    ("inner", "state"),
+    [
+        (lambda inner: fail(inner, marked=False), READY),
+        (lambda inner: fail(inner, marked=True), QUARANTINED),
+        (lambda inner: fail(inner, leaking(KeyError()), marked=False), QUARANTINED),
+        (succeed, QUARANTINED),
+    ],
+)
+def test_a_mark_or_failed_cleanup_counts_for_the_attempts_around_it(journal, inner, state):
+    outer, middle = journal.operation("outer"), MemoryJournal().operation("middle")
+    with suppress(OSError), outer.attempt(manual), middle.attempt(manual):
+        inner(journal.operation("inner"))
+        raise OSError
+    assert outer.state is middle.state is state
+
+
+def test_an_inner_mark_is_durable_for_the_outer_attempt(journal, operation):
+    worker = Worker(operation)
+    worker.context.run(fail, journal.operation("inner"), marked=True)
+    assert recover(operation) is QUARANTINED
+
+
+@pytest.mark.parametrize(("in_time", "state"), [(True, READY), (False, QUARANTINED)])
+def test_a_refutation_reaches_outer_attempts_only_while_its_own_runs(journal, in_time, state):
+    outer = journal.operation("outer")
+    with suppress(OSError), outer.attempt(manual):
+        with journal.operation("inner").attempt(manual) as attempt:
+            mark = attempt.begin_effect()
+            if in_time:
+                mark.refute()
+        mark.refute()
+        raise OSError
+    assert outer.state is state
+
+
+@pytest.mark.parametrize("how", ["failed", "idle", "fenced", "fenced and completed elsewhere"])
+def test_leftover_work_cannot_escape_its_seal_through_a_new_attempt(journal, operation, how):
+    worker = Worker(operation)
+    leftover = worker.context.copy()
+    if "fenced" in how:
+        recover(operation)
+    if "elsewhere" in how:
+        succeed(operation)
+    if how != "fenced":
+        worker.end(OSError() if how == "failed" else None)
+    with pytest.raises(AttemptSealedError):
+        leftover.run(fail, journal.operation("inner"), marked=True)
+    assert journal.operation("inner").state is READY
+
+
+def test_work_that_outlives_a_completed_attempt_is_free(journal, operation):
+    with operation.attempt():
+        background = contextvars.copy_context()
+    background.run(fail, journal.operation("later"), marked=True)
+    assert events(journal.operation("later")) == [["started", "marked", "interrupted"]]
+
+
+def test_an_inner_receipt_holds_an_outer_attempt_that_has_ended(journal, operation):
+    worker = Worker(operation)
+    leftover = worker.context.copy()
+    worker.end(OSError())
+    leftover.run(succeed, journal.operation("inner"))
+    assert (operation.state, events(operation)[0][-1]) == (QUARANTINED, "late_mark")
+
+
+def test_blocks_that_end_out_of_order_leave_the_context_clean(journal):
+    def generator(name):
+        with journal.operation(name).attempt(manual):
+            yield
+
+    first, second = generator("a"), generator("b")
+    next(first), next(second), next(first, None)
+    assert current_attempt().id.operation == "b"
+    next(second, None)
+    with journal.operation("c").attempt():
+        pass
+    assert journal.operation("c").state is COMPLETED
+
+
+def test_attempts_nest_32_deep_and_no_more(journal):
+    with ExitStack() as stack:
+        for depth in range(32):
+            stack.enter_context(journal.operation(str(depth)).attempt(manual))
+        with pytest.raises(AttemptRefusedError, match="at most 32"):
+            succeed(journal.operation("deeper"))
+    assert len(list(journal.operations(READY))) == 32

@@ -1,0 +1,264 @@
+"""The journal's file under bad conditions, and as format 1 wrote it."""
+
+import hashlib
+import os
+import shutil
+import sqlite3
+import tempfile
+import threading
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from recovery_evidence import AttemptId, Cause, intent_digest
+from recovery_evidence.recording import (
+    AlreadyCompletedError,
+    JournalError,
+    SqliteJournal,
+    StateConflictError,
+    _sqlite_file,
+    manual,
+)
+from tests.support import CLEAN, GOLDEN, MAYBE, make_evidence, python
+from tests.support.journals import (
+    COMPLETED,
+    QUARANTINED,
+    READY,
+    RUNNING,
+    Worker,
+    events,
+    fail,
+    recover,
+    resolve,
+    succeed,
+)
+
+
+def digest(path):
+    return hashlib.sha256(path.read_bytes()).hexdigest()
+
+
+def sql(path, script):
+    with closing(sqlite3.connect(path, isolation_level=None)) as db:
+        db.executescript(script)
+
+
+@pytest.fixture
+def golden(path):
+    return shutil.copyfile(GOLDEN / "journal-v1.db", path)
+
+
+@pytest.fixture
+def impatient(monkeypatch):
+    monkeypatch.setattr(_sqlite_file, "MAX_LOCK_WAIT_SECONDS", 0.1)
+
+
+@pytest.fixture
+def rival(path):
+    with closing(sqlite3.connect(path, isolation_level=None, check_same_thread=False)) as db:
+        yield db
+
+
+def test_the_golden_journal_of_format_1_opens_whole_and_goes_on(golden):
+    journal = SqliteJournal(golden, create=False)
+    found = {op.name: (op.state.value, op.receipt, events(op)) for op in journal.operations()}
+    late = ["started", "marked", "recovered", "resolved_not_committed", "late_receipt"]
+    retried = [["started", "interrupted"], ["started", "receipt", "completed"]]
+    assert found == {
+        "plain": ("completed", None, [["started", "marked", "completed"]]),
+        "receipt": ("completed", "ch_123", retried),
+        "ready": ("ready", None, [["started", "interrupted"]]),
+        "held": ("quarantined", None, [["started", "marked", "interrupted"]]),
+        "running": ("running", None, [["started"]]),
+        "marked": ("running", None, [["started", "marked"]]),
+        "withdrawn": ("withdrawn", None, []),
+        "late": ("quarantined", "ch_456", [late, ["started"]]),
+    }
+    (plain,) = journal.operation("plain").history
+    assert (plain.host, plain.pid, plain.started_at.year) == ("worker-1", 4242, 2026)
+    assert (plain.id.scope, plain.id.intent) == ("session-4", intent_digest(b"order"))
+    assert journal.operation("held").evidence == make_evidence(
+        effect=MAYBE,
+        attempt=AttemptId(operation="held", number=1),
+        causes=(Cause(name="OSError", message="réinitialisé"),),
+    )
+    assert [recover(journal.operation(name)) for name in ("running", "marked")] == [
+        READY,
+        QUARANTINED,
+    ]
+    with pytest.raises(StateConflictError):
+        resolve(journal.operation("late"), committed=False, attempt=2, cleanup=CLEAN)
+    succeed(journal.operation("ready"))
+    assert journal.operation("ready").state is COMPLETED
+
+
+def foreign_with_a_log(path):
+    code = """
+import os, sqlite3, sys
+db = sqlite3.connect(sys.argv[1], isolation_level=None)
+db.executescript("PRAGMA journal_mode = WAL; CREATE TABLE orders (id)")
+os._exit(0)"""
+    path.unlink()
+    python("-c", code, path, check=True)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "problem"),
+    [
+        (lambda path: path.write_bytes(b"x"), "not a database"),
+        (lambda path: path.write_bytes(b"not SQLite " * 999), "not a database"),
+        (lambda path: os.truncate(path, 3072), "malformed"),
+        (
+            lambda path: path.write_bytes(path.read_bytes()[:1024].ljust(99999, b"\xff")),
+            "malformed",
+        ),
+        (lambda path: (path.unlink(), sql(path, "CREATE TABLE t (x)")), "not a recovery-evidence"),
+        (foreign_with_a_log, "not a recovery-evidence journal"),
+        (lambda path: sql(path, "PRAGMA user_version = 2"), "has format 2, and this release reads"),
+        (lambda path: sql(path, "UPDATE operations SET state = 'ready'"), "state of .*corrupt"),
+        (lambda path: sql(path, "UPDATE operations SET state = '?'"), "state of .*corrupt"),
+        (lambda path: sql(path, "UPDATE operations SET evidence = '{}'"), "evidence of .*corrupt"),
+        (lambda path: sql(path, "DELETE FROM journal"), "corrupt"),
+    ],
+)
+def test_a_spoilt_file_is_a_clear_error_and_is_left_as_it_was(golden, spoil, problem):
+    spoil(golden)
+    before = digest(golden)
+    with pytest.raises(JournalError, match=f"journal.db': .*{problem}"):
+        with closing(SqliteJournal(golden)) as journal, journal.operation("held").attempt():
+            pytest.fail("the block ran")
+    assert digest(golden) == before
+
+
+def test_a_missing_file_is_created_only_if_allowed(tmp_path):
+    with pytest.raises(JournalError, match="No such file"):
+        SqliteJournal(tmp_path / "a.db", create=False)
+    for place in (tmp_path / "no" / "a.db", tmp_path):
+        with pytest.raises(JournalError):
+            SqliteJournal(place)
+    with pytest.raises(ValueError, match="MemoryJournal"):
+        SqliteJournal(":memory:")
+    assert list(tmp_path.iterdir()) == []
+    SqliteJournal(tmp_path / "odd ?mode=memory#%41.db").close()
+    assert [each.name for each in tmp_path.iterdir()] == ["odd ?mode=memory#%41.db"]
+
+
+@pytest.mark.parametrize("replaced", [False, True])
+def test_no_effect_starts_on_a_file_that_was_deleted_or_replaced(path, replaced):
+    worker = Worker(SqliteJournal(path).operation("a"))
+    path.unlink()
+    if replaced:
+        shutil.copyfile(GOLDEN / "journal-v1.db", path)
+    with pytest.raises(JournalError, match="replaced" if replaced else "No such file"):
+        worker.attempt.begin_effect()
+
+
+def test_a_lock_is_waited_for(path, rival):
+    operation = SqliteJournal(path).operation("a")
+    rival.execute("BEGIN IMMEDIATE")
+    timer = threading.Timer(0.3, rival.rollback)
+    timer.start()
+    succeed(operation)
+    timer.join()
+    assert operation.state is COMPLETED
+
+
+def test_past_the_bound_a_lock_stops_the_claim_the_mark_and_the_end(path, rival, impatient, caplog):
+    journal = SqliteJournal(path)
+    failing, succeeding = (
+        Worker(journal.operation("a")),
+        Worker(journal.operation("b"), marked=True),
+    )
+    error = OSError()
+    rival.execute("BEGIN IMMEDIATE")
+    for step in (
+        lambda: Worker(journal.operation("c")),
+        failing.attempt.begin_effect,
+        succeeding.end,
+    ):
+        with pytest.raises(JournalError, match="locked"):
+            step()
+    failing.end(error)  # raises nothing of its own, so the caller gets the block's error
+    rival.rollback()
+    assert "stays running" in caplog.text
+    assert journal.retry_if()(error) is False
+    assert [(op.name, op.state) for op in journal.operations()] == [("a", RUNNING), ("b", RUNNING)]
+    assert [recover(op) for op in journal.operations()] == [READY, QUARANTINED]
+
+
+def test_a_read_only_file_starts_no_effect():
+    code = """
+import os, sys
+from recovery_evidence.recording import SqliteJournal
+if os.geteuid() == 0:
+    os.setuid(65534)  # root may write to anything
+with SqliteJournal(sys.argv[1]).operation("new").attempt():
+    print("effect")"""
+    with tempfile.TemporaryDirectory() as folder:
+        os.chmod(folder, 0o777)
+        path = shutil.copyfile(GOLDEN / "journal-v1.db", Path(folder, "journal.db"))
+        path.chmod(0o444)
+        result = python("-c", code, path)
+        assert result.stdout == ""
+        assert "JournalError" in result.stderr
+        assert "readonly" in result.stderr
+        assert digest(path) == digest(GOLDEN / "journal-v1.db")
+
+
+def test_a_disk_that_takes_no_more_starts_no_effect(golden):
+    code = """
+import os, resource, sys
+from recovery_evidence.recording import JournalError, SqliteJournal, manual
+with SqliteJournal(sys.argv[1]).operation("new").attempt(manual) as attempt:
+    resource.setrlimit(resource.RLIMIT_FSIZE, (os.path.getsize(sys.argv[1] + "-wal"), -1))
+    attempt.begin_effect()
+    print("effect")"""
+    result = python("-c", code, golden)
+    assert result.stdout == ""
+    assert "JournalError: journal" in result.stderr.splitlines()[-1]
+    journal = SqliteJournal(golden)
+    assert (events(journal.operation("new")), recover(journal.operation("new"))) == (
+        [["started"]],
+        READY,
+    )
+    with pytest.raises(AlreadyCompletedError):
+        succeed(journal.operation("receipt"))
+
+
+def test_marks_receipts_and_the_ways_out_are_synced(path):
+    journal = SqliteJournal(path)
+
+    def synced(step):
+        Worker(journal.operation(os.urandom(8).hex()))  # a claim turns syncing off
+        assert level() == 1
+        step()
+        return level() == 2
+
+    def level():
+        with journal._store._file as db:
+            return db.execute("PRAGMA synchronous").fetchone()[0]
+
+    first, second = journal.operation("first"), journal.operation("second")
+    fail(second, marked=False)
+    plain, later = Worker(first), Worker(second)
+    assert synced(plain.attempt.begin_effect)
+    assert synced(later.attempt.begin_effect)
+    assert synced(lambda: later.attempt.set_receipt("r"))
+    assert synced(lambda: recover(first))
+    assert synced(lambda: resolve(first, committed=False))
+    assert synced(plain.end)  # a late success
+    for step in (first.withdraw, journal.release, journal.restored):
+        assert synced(step)
+
+
+def test_a_closed_journal_opens_again_but_never_recreates_its_file(path):
+    journal = SqliteJournal(path)
+    with journal.operation("a").attempt(manual) as attempt:
+        journal.close()
+        attempt.begin_effect()
+    assert journal.operation("a").state is COMPLETED
+    journal.close()
+    path.unlink()
+    with pytest.raises(JournalError, match="No such file"):
+        succeed(journal.operation("a"))

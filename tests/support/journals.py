@@ -1,0 +1,61 @@
+"""Ways to bring an operation into a state."""
+
+import contextvars
+from contextlib import contextmanager, suppress
+
+from recovery_evidence import InterruptionKind
+from recovery_evidence.recording import OperationState, manual
+from tests.support import CLEAN
+
+READY, RUNNING, COMPLETED, QUARANTINED, WITHDRAWN = OperationState
+
+
+def fail(operation, *watchers, marked, error=None):
+    """Run one attempt that raises, and give back the exception."""
+    error = error or OSError("secret")
+    with suppress(type(error)), operation.attempt(manual, *watchers) as attempt:
+        if marked:
+            attempt.begin_effect()
+        raise error
+    return error
+
+
+def succeed(operation, receipt="r-1"):
+    with operation.attempt(manual) as attempt:
+        attempt.set_receipt(receipt)
+
+
+def recover(operation, attempt=1, kind=InterruptionKind.PROCESS_EXIT, cleanup=CLEAN):
+    return operation.recover(attempt=attempt, kind=kind, cleanup=cleanup, note="it was killed")
+
+
+def resolve(operation, committed, attempt=1, **more):
+    return operation.resolve(attempt=attempt, committed=committed, note="checked", **more)
+
+
+def events(operation):
+    return [[note.event for note in attempt.notes] for attempt in operation.history]
+
+
+def leaking(error):
+    @contextmanager
+    def watcher(attempt):
+        try:
+            yield
+        finally:
+            raise error
+
+    return watcher
+
+
+class Worker:
+    """An open attempt in a context of its own, as another thread or process would hold it."""
+
+    def __init__(self, operation, *watchers, marked=False):
+        self.context, self.gate = contextvars.Context(), operation.attempt(manual, *watchers)
+        self.attempt = self.context.run(self.gate.__enter__)
+        if marked:
+            self.attempt.begin_effect()
+
+    def end(self, error=None):
+        self.context.run(self.gate.__exit__, error and type(error), error, None)
