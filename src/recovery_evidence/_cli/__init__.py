@@ -10,7 +10,7 @@ from typing import NoReturn
 
 from typing_extensions import override
 
-from . import _decide
+from . import _decide, _operator
 from ._output import EXIT_BAD_INPUT, complain, printable
 
 __all__ = ["main"]
@@ -34,6 +34,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     _decide.add_command(commands)
+    _operator.add_commands(commands)
     arguments = parser.parse_args(argv)
 
     if sys.stdout is None:
