@@ -48,3 +48,10 @@ def wait_until(condition, seconds=20):
     while not condition():
         assert time.monotonic() < deadline, f"waited in vain for {condition}"
         time.sleep(0.005)
+
+
+def is_alive(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] not in "ZX"
+    except (FileNotFoundError, ProcessLookupError):
+        return False

@@ -1,0 +1,3 @@
+"""One module for each outside system: httpx, requests, aiohttp, playwright and process."""
+
+__all__: list[str] = []

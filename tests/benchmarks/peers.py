@@ -1,0 +1,135 @@
+"""The same faults against this library and the usual ways to retry.
+
+Run `python -m tests.benchmarks.peers`. Each operation gets its own loopback server, which fails
+once and then works. Each way gets three tries, a wait between them, and the same timeout.
+"""
+
+import collections
+import logging
+import threading
+from contextlib import ExitStack, suppress
+
+import backoff
+import httpx
+import requests
+import stamina
+import tenacity
+from urllib3 import Retry
+
+from recovery_evidence.recording import MemoryJournal
+from tests.support.clients import Httpx, Requests
+from tests.support.fault_server import FaultServer, Proxy, client_tls
+
+TRIES, WAIT, TIMEOUT, OUTAGE = 3, 0.2, 0.3, 0.1
+UNSENT = ("refused", "TLS fails", "TLS stalls")
+SENT = (
+    "reset before the read",
+    "307 to a dead port",
+    "commit, reset",
+    "commit, hang",
+    "commit, truncated body",
+    "commit, 502",
+    "commit, 303 to a dead port",
+)
+PROXIED = "commit, reset (through a proxy)"
+
+
+def with_tenacity(send, **options):
+    stop, wait = tenacity.stop_after_attempt(TRIES), tenacity.wait_fixed(WAIT)
+    tenacity.retry(stop=stop, wait=wait, reraise=True, **options)(send)()
+
+
+def ours(client, send, _):
+    journal, watcher = MemoryJournal(), client.watch()
+
+    def attempt():
+        with journal.operation("order").attempt(watcher):
+            send()
+
+    with_tenacity(attempt, retry=tenacity.retry_if_exception(journal.retry_if()))
+
+
+def bare_tenacity(_, send, __):
+    with_tenacity(send)
+
+
+def connect_errors(_, send, __):
+    errors = (httpx.ConnectError, httpx.ConnectTimeout)
+    with_tenacity(send, retry=tenacity.retry_if_exception_type(errors))
+
+
+def with_stamina(_, send, __):
+    stamina.retry(on=httpx.HTTPError, attempts=TRIES, wait_initial=WAIT, wait_jitter=0)(send)()
+
+
+def with_backoff(_, send, __):
+    options = {"max_tries": TRIES, "interval": WAIT, "jitter": None, "logger": None}
+    backoff.on_exception(backoff.constant, requests.RequestException, **options)(send)()
+
+
+def urllib3_retry(client, send, _):
+    for adapter in client.raw.adapters.values():
+        adapter.max_retries = Retry(total=TRIES - 1, backoff_factor=WAIT)
+    send()
+
+
+def transport_retries(client, send, proxy):
+    transport = httpx.HTTPTransport(retries=TRIES - 1, verify=client_tls(), proxy=proxy)
+    client.raw = client.enter_context(httpx.Client(transport=transport, follow_redirects=True))
+    send()
+
+
+WAYS = {
+    "recovery-evidence, httpx": (Httpx, ours),
+    "recovery-evidence, requests": (Requests, ours),
+    "bare tenacity": (Httpx, bare_tenacity),
+    "stamina on `HTTPError`": (Httpx, with_stamina),
+    "backoff on `RequestException`": (Requests, with_backoff),
+    "retry connect errors only": (Httpx, connect_errors),
+    "urllib3 `Retry`": (Requests, urllib3_retry),
+    "httpx transport retries": (Httpx, transport_retries),
+}
+
+
+def run_one(make_client, way, method, fault):
+    """Whether the caller saw success, and how often the server committed."""
+    with ExitStack() as stack:
+        script = "commit, reset" if fault == PROXIED else fault
+        server = stack.enter_context(FaultServer(script, tls=fault.startswith("TLS")))
+        proxy = stack.enter_context(Proxy()).open().url if fault == PROXIED else None
+        client = stack.enter_context(make_client(proxy=proxy))
+        client.timeout, completed = TIMEOUT, False
+        outage = threading.Timer(OUTAGE, server.open)
+        stack.callback(outage.cancel)
+
+        def send():
+            if outage.ident is None:
+                outage.start()
+            client.send(method, server.url)
+
+        with suppress(client.errors):
+            way(client, send, proxy)
+            completed = True
+        return completed, server.commits
+
+
+if __name__ == "__main__":
+    logging.disable()
+    print("| Way to retry | Operations | Completed | Duplicated | Unsent, not recovered |")
+    print("|---|--:|--:|--:|--:|")
+    duplicates = collections.defaultdict(list)
+    for title, way in WAYS.items():
+        results = {
+            (method, fault): run_one(*way, method, fault)
+            for method in ("POST", "PUT")
+            for fault in (*UNSENT, *SENT, PROXIED)
+        }
+        duplicates[title] = [
+            " ".join(case) for case, (_, commits) in results.items() if commits > 1
+        ]
+        completed = sum(done for done, _ in results.values())
+        lost = sum(fault in UNSENT and not done for (_, fault), (done, _) in results.items())
+        print(f"| {title} | {len(results)} | {completed} | {len(duplicates[title])} | {lost} |")
+    for title, cases in duplicates.items():
+        if cases:
+            print(f"\nDuplicated by {title}: {'; '.join(cases)}")

@@ -1,0 +1,267 @@
+"""Each client's own traps."""
+
+import asyncio
+import threading
+from contextlib import suppress
+
+import aiohttp
+import httpx
+import pytest
+import requests
+from requests.adapters import BaseAdapter, HTTPAdapter
+from urllib3 import Retry
+
+from recovery_evidence.adapters.httpx import watch as watch_httpx
+from recovery_evidence.recording import AttemptSealedError
+from tests.support.clients import Aiohttp, AsyncHttpx, Httpx, Requests
+from tests.support.fault_server import Http2Server
+from tests.support.journals import COMPLETED, QUARANTINED, READY
+
+each_method = pytest.mark.parametrize("method", ["POST", "PUT"])
+NOWHERE = "http://127.0.0.1/"  # only ever given to transports that open no socket
+
+
+@each_method
+def test_http2_marks_at_once_and_keeps_concurrent_streams_whole(journal, stack, method):
+    server = stack.enter_context(Http2Server())
+    names = [f"{number}-{'fail' if number % 2 else 'fine'}" for number in range(40)]
+
+    async def main():
+        async with httpx.AsyncClient(http1=False, http2=True, trust_env=False) as client:
+            watcher = watch_httpx(client)
+
+            async def one(name):
+                async with journal.operation(name).attempt(watcher):
+                    await client.request(method, f"{server.url}/{name}", content=b"x")
+
+            await asyncio.gather(*map(one, names), return_exceptions=True)
+
+    asyncio.run(main())
+    assert (sorted(server.committed), server.connections) == (sorted(f"/{n}" for n in names), 1)
+    assert [journal.operation(name).state for name in names] == [COMPLETED, QUARANTINED] * 20
+
+
+@pytest.mark.parametrize(("fault", "commits"), [("refused", 0), ("commit, reset", 1)])
+def test_a_sync_client_that_may_speak_http2_marks_at_once(operation, serve, fault, commits):
+    server = serve(fault)
+    with httpx.Client(http2=True, trust_env=False) as client, pytest.raises(httpx.TransportError):
+        with operation.attempt(watch_httpx(client)):
+            client.post(server.url)
+    assert (operation.state, server.commits) == (QUARANTINED, commits)
+
+
+@each_method
+@pytest.mark.parametrize("transport", ["mock", "wsgi", "mounted", "asgi"])
+def test_transports_that_never_trace_mark_at_once(operation, transport, method):
+    commits = []
+
+    def handler(*_):
+        commits.append(operation.history[0].notes[-1].event)
+        raise httpx.ConnectError("looks unsent")
+
+    async def app(*_):
+        handler()
+
+    async def main():
+        async with httpx.AsyncClient(transport=httpx.ASGITransport(app)) as client:
+            async with operation.attempt(watch_httpx(client)):
+                await client.request(method, NOWHERE)
+
+    options = {
+        "mock": {"transport": httpx.MockTransport(handler)},
+        "wsgi": {"transport": httpx.WSGITransport(handler)},
+        "mounted": {"mounts": {"http://": httpx.MockTransport(handler)}},
+    }
+    with pytest.raises(httpx.ConnectError):
+        if transport == "asgi":
+            asyncio.run(main())
+        with httpx.Client(**options[transport]) as client, operation.attempt(watch_httpx(client)):
+            client.request(method, NOWHERE)
+    assert (commits, operation.state) == (["marked"], QUARANTINED)
+
+
+def test_httpx_marks_at_once_if_its_private_names_have_moved(operation, serve, stack):
+    client = stack.enter_context(Httpx())
+    del client.raw._transport._pool._http2
+    with suppress(AttributeError), operation.attempt(client.watch()):
+        client.send("POST", serve("refused").url)
+    assert operation.state is QUARANTINED
+
+
+def test_a_patched_httpx_transport_still_completes(operation, stack, monkeypatch):
+    monkeypatch.setattr(httpx.HTTPTransport, "handle_request", lambda *_: httpx.Response(200))
+    client = stack.enter_context(Httpx())
+    with operation.attempt(client.watch()):
+        client.send("POST", NOWHERE)
+    assert operation.state is COMPLETED
+
+
+@pytest.mark.parametrize("added", ["before entry", "in the block"])
+def test_a_later_httpx_hook_cannot_push_our_trace_out(operation, serve, stack, added):
+    client, server, traced = stack.enter_context(Httpx()), serve("commit, reset"), []
+    watcher = client.watch()
+
+    def add_hook():
+        def hook(request):
+            request.extensions["trace"] = lambda event, _: traced.append(event)
+
+        client.raw.event_hooks["request"].append(hook)
+
+    if added == "before entry":
+        add_hook()
+    with pytest.raises(client.errors), operation.attempt(watcher):
+        if added == "in the block":
+            add_hook()
+        client.send("POST", server.url)
+    assert (operation.state, server.commits) == (QUARANTINED, 1)
+    assert "http11.send_request_headers.started" in traced
+
+
+def test_a_callers_async_trace_keeps_working_across_a_redirect(operation, serve, stack):
+    client, traced = stack.enter_context(AsyncHttpx()), []
+
+    async def trace(event, _):
+        traced.append(event)
+
+    with operation.attempt(client.watch()):
+        client.run(client.raw.post(serve("commit, 303 to a 429").url, extensions={"trace": trace}))
+    assert traced.count("http11.send_request_headers.started") == 2
+
+
+def test_one_httpx_request_can_serve_every_attempt(operation, serve, stack):
+    client, server = stack.enter_context(Httpx()), serve("refused")
+    watcher, request = client.watch(), client.raw.build_request("POST", server.url)
+    for _ in range(2):
+        with suppress(httpx.ConnectError), operation.attempt(watcher):
+            client.raw.send(request)
+        server.open()
+    assert (operation.state, server.commits) == (COMPLETED, 1)
+
+
+def test_a_thread_that_waited_for_the_pool_past_a_timeout_sends_nothing(operation, serve, stack):
+    client, server = stack.enter_context(Httpx(one_connection=True)), serve()
+    watcher = client.watch(harmless=lambda request: request.method == "GET")
+    release, waiting = client.hold(f"{server.url}/hold"), threading.Event()
+    client.raw.event_hooks["request"].insert(0, lambda _: waiting.set())
+
+    async def main():
+        with pytest.raises(TimeoutError):
+            async with operation.attempt(watcher):
+                sending = asyncio.create_task(asyncio.to_thread(client.send, "POST", server.url))
+                await asyncio.to_thread(waiting.wait, 20)
+                await asyncio.wait_for(asyncio.shield(sending), 0.05)
+        release()
+        with pytest.raises(AttemptSealedError):
+            await sending
+
+    asyncio.run(main())
+    assert (operation.state, server.seen) == (READY, [("GET", "/hold")])
+
+
+@each_method
+def test_an_httpx_transport_that_resends_is_stopped(operation, serve, method):
+    class Resending(httpx.HTTPTransport):
+        def handle_request(self, request):
+            with suppress(httpx.TransportError):
+                return super().handle_request(request)
+            return super().handle_request(request)
+
+    server = serve("commit, reset")
+    with (
+        httpx.Client(transport=Resending()) as client,
+        pytest.raises(AttemptSealedError, match="again"),
+    ):
+        with operation.attempt(watch_httpx(client)):
+            client.request(method, server.url)
+    assert (operation.state, server.commits) == (QUARANTINED, 1)
+
+
+@each_method
+def test_httpx_connect_retries_are_safe_and_stay_on(operation, serve, method):
+    server = serve("commit, reset")
+    with httpx.Client(transport=httpx.HTTPTransport(retries=3)) as client:
+        with pytest.raises(httpx.TransportError), operation.attempt(watch_httpx(client)):
+            client.request(method, server.url)
+    assert (operation.state, server.commits) == (QUARANTINED, 1)
+
+
+@pytest.mark.parametrize("retries", [3, Retry(total=None, connect=3)])
+def test_requests_refuses_max_retries_whenever_they_are_set(operation, serve, stack, retries):
+    client, server = stack.enter_context(Requests()), serve("commit, reset")
+    refused = pytest.raises(ValueError, match="max_retries=0")
+    client.raw.mount("http://", HTTPAdapter(max_retries=retries))
+    with refused:
+        client.watch()
+    client.raw.mount("http://", HTTPAdapter())
+    watcher = client.watch()
+    with refused, operation.attempt(watcher):
+        client.raw.get_adapter(server.url).max_retries = Retry.from_int(retries)
+        client.send("PUT", server.url)
+    with refused, operation.attempt(watcher):
+        pytest.fail("the block ran")
+    assert server.seen == []
+
+
+def test_an_adapter_mounted_later_is_watched_and_other_sessions_may_share_it(
+    operation, serve, stack
+):
+    client, other = stack.enter_context(Requests()), stack.enter_context(Requests())
+    server, adapter = serve("commit, reset"), HTTPAdapter()
+    with pytest.raises(requests.ConnectionError), operation.attempt(client.watch()):
+        client.raw.mount("http://", adapter)
+        client.send("POST", server.url)
+    other.raw.mount("http://", adapter)
+    other.send("POST", server.url)
+    assert (operation.state, server.commits) == (QUARANTINED, 2)
+
+
+@pytest.mark.parametrize("base", [BaseAdapter, HTTPAdapter])
+def test_a_requests_adapter_with_its_own_send_marks_at_once(operation, stack, base):
+    class Mock(base):
+        def send(self, request, **options):
+            raise requests.ConnectionError
+
+        def close(self):
+            pass
+
+    client = stack.enter_context(Requests())
+    client.raw.mount("http://", Mock())
+    with pytest.raises(requests.ConnectionError), operation.attempt(client.watch()):
+        client.send("POST", NOWHERE)
+    assert operation.state is QUARANTINED
+
+
+def test_unwatched_aiohttp_really_resends_a_put(serve, stack):
+    """If this stops holding, the adapter need no longer touch `_retry_connection`."""
+    client, server = stack.enter_context(Aiohttp()), serve("commit, reset")
+    client.send("GET", server.url, b"")
+    client.send("PUT", server.url)
+    assert server.commits == 2
+
+
+@pytest.mark.parametrize("private", ["_retry_connection", "_middlewares"])
+def test_aiohttp_is_refused_if_its_private_names_have_moved(stack, monkeypatch, private):
+    client = stack.enter_context(Aiohttp())
+    monkeypatch.delattr(client.raw, private)
+    with pytest.raises(RuntimeError, match=private):
+        client.watch()
+
+
+@each_method
+def test_an_aiohttp_middleware_that_resends_is_stopped(operation, serve, stack, method):
+    async def resend(request, handler):
+        with suppress(aiohttp.ClientError):
+            return await handler(request)
+        return await handler(request)
+
+    client, server = stack.enter_context(Aiohttp(middlewares=[resend])), serve("commit, reset")
+    with pytest.raises(AttemptSealedError, match="again"), operation.attempt(client.watch()):
+        client.send(method, server.url)
+    assert (operation.state, server.commits) == (QUARANTINED, 1)
+
+
+def test_an_aiohttp_call_with_its_own_middlewares_still_marks(operation, serve, stack):
+    client, server = stack.enter_context(Aiohttp()), serve("commit, reset")
+    with pytest.raises(client.errors), operation.attempt(client.watch()):
+        client.run(client.asend("PUT", server.url, middlewares=()))
+    assert (operation.state, server.commits) == (QUARANTINED, 1)

@@ -1,0 +1,209 @@
+"""The four HTTP clients behind one synchronous face.
+
+`auth=True` adds a flow that sends the request again after a 401. `one_connection=True` limits the
+pool, and `hold` then occupies it.
+"""
+
+import asyncio
+import contextvars
+import tempfile
+from contextlib import ExitStack
+
+import aiohttp
+import httpx
+import requests
+import urllib3
+
+from recovery_evidence.adapters import aiohttp as aiohttp_adapter
+from recovery_evidence.adapters import httpx as httpx_adapter
+from recovery_evidence.adapters import requests as requests_adapter
+from tests.support.fault_server import authority, client_tls
+
+PATIENT_SECONDS = 20
+SECRET = {"Authorization": "Bearer s3cret"}
+
+
+class Client(ExitStack):
+    timeout = PATIENT_SECONDS
+
+    def watch(self, **hooks):
+        return self.adapter.watch(self.raw, **hooks)
+
+
+class AsyncClient(Client):
+    def __init__(self):
+        super().__init__()
+        self.runner = self.enter_context(asyncio.Runner())
+
+    def run(self, coroutine):
+        return self.runner.run(coroutine, context=contextvars.copy_context())
+
+    def send(self, method, url, body=b"s3cret"):
+        return self.run(self.asend(method, url, body))
+
+
+async def as_async(chunks):
+    for chunk in chunks:
+        yield chunk
+
+
+class SecondTry(httpx.Auth):
+    def auth_flow(self, request):
+        if (yield request).status_code == 401:
+            yield httpx.Request(request.method, request.url, content=request.content)
+
+
+def httpx_options(proxy=None, auth=False, one_connection=False):
+    return {
+        "proxy": proxy,
+        "auth": SecondTry() if auth else None,
+        "limits": httpx.Limits(max_connections=1 if one_connection else 200),
+        "verify": client_tls(),
+        "follow_redirects": True,
+        "trust_env": False,
+        "headers": SECRET,
+    }
+
+
+class Httpx(Client):
+    adapter, errors = httpx_adapter, httpx.HTTPError
+
+    def __init__(self, **options):
+        super().__init__()
+        self.raw = self.enter_context(httpx.Client(**httpx_options(**options)))
+
+    def send(self, method, url, body=b"s3cret"):
+        self.raw.request(method, url, content=body, timeout=self.timeout).raise_for_status()
+
+    def hold(self, url):
+        return self.raw.send(self.raw.build_request("GET", url), stream=True).close
+
+    def add_hook(self, seen):
+        self.raw.event_hooks["response"].append(lambda _: seen.append("hook"))
+
+    def remove_hook(self):
+        self.raw.event_hooks = {}
+
+
+class AsyncHttpx(AsyncClient):
+    adapter, errors, remove_hook = httpx_adapter, httpx.HTTPError, Httpx.remove_hook
+
+    def __init__(self, **options):
+        super().__init__()
+        self.raw = httpx.AsyncClient(**httpx_options(**options))
+        self.callback(lambda: self.run(self.raw.aclose()))
+
+    async def asend(self, method, url, body=b"s3cret"):
+        content = body if isinstance(body, bytes) else as_async(body)
+        response = await self.raw.request(method, url, content=content, timeout=self.timeout)
+        response.raise_for_status()
+
+    def hold(self, url):
+        response = self.run(self.raw.send(self.raw.build_request("GET", url), stream=True))
+        return lambda: self.run(response.aclose())
+
+    def add_hook(self, seen):
+        async def hook(_):
+            seen.append("hook")
+
+        self.raw.event_hooks["response"].append(hook)
+
+
+class ImpatientPool(urllib3.HTTPConnectionPool):
+    """requests has no setting for a pool timeout."""
+
+    def urlopen(self, *arguments, **options):
+        return super().urlopen(*arguments, **options | {"pool_timeout": 0.1})
+
+
+def second_try(response, **options):
+    if response.status_code != 401:
+        return response
+    response.close()
+    return response.connection.send(response.request.copy(), **options)
+
+
+class Requests(Client):
+    adapter = requests_adapter
+    errors = (requests.RequestException, urllib3.exceptions.EmptyPoolError)
+
+    def __init__(self, proxy=None, auth=False, one_connection=False):
+        super().__init__()
+        self.raw = self.enter_context(requests.Session())
+        self.raw.trust_env = False
+        self.raw.headers.update(SECRET)
+        self.raw.verify = f"{self.enter_context(tempfile.TemporaryDirectory())}/ca.pem"
+        authority().cert_pem.write_to_path(self.raw.verify)
+        self.raw.proxies = {"all": proxy} if proxy else {}
+        if auth:
+            self.raw.hooks["response"].append(second_try)
+        if one_connection:
+            adapter = requests.adapters.HTTPAdapter(pool_maxsize=1, pool_block=True)
+            adapter.poolmanager.pool_classes_by_scheme = {"http": ImpatientPool}
+            self.raw.mount("http://", adapter)
+
+    def send(self, method, url, body=b"s3cret"):
+        self.raw.request(method, url, data=body, timeout=self.timeout).raise_for_status()
+
+    def hold(self, url):
+        return self.raw.get(url, stream=True).close
+
+    def add_hook(self, seen):
+        self.raw.hooks["response"].append(lambda _, **__: seen.append("hook"))
+
+    def remove_hook(self):
+        del self.raw.get_adapter
+
+
+async def second_try_middleware(request, handler):
+    response = await handler(request)
+    if response.status != 401:
+        return response
+    response.close()
+    return await handler(request)
+
+
+class Aiohttp(AsyncClient):
+    adapter, errors = aiohttp_adapter, (aiohttp.ClientError, TimeoutError)
+
+    def __init__(self, proxy=None, auth=False, one_connection=False, middlewares=()):
+        super().__init__()
+
+        async def make():
+            return aiohttp.ClientSession(
+                connector=aiohttp.TCPConnector(ssl=client_tls(), limit=int(one_connection)),
+                proxy=proxy,
+                middlewares=[second_try_middleware] if auth else middlewares,
+                raise_for_status=True,
+                headers=SECRET,
+            )
+
+        self.raw = self.run(make())
+        self.callback(lambda: self.run(self.raw.close()))
+
+    async def asend(self, method, url, body=b"s3cret", **options):
+        data = body if isinstance(body, bytes) else as_async(body)
+        timeout = aiohttp.ClientTimeout(total=self.timeout)
+        async with self.raw.request(method, url, data=data, timeout=timeout, **options) as response:
+            await response.read()
+
+    def hold(self, url):
+        async def get():
+            return await self.raw.get(url)
+
+        return self.run(get()).close
+
+    def add_hook(self, seen):
+        async def hook(*_):
+            seen.append("hook")
+
+        config = aiohttp.TraceConfig()
+        config.on_request_end.append(hook)
+        config.freeze()
+        self.raw.trace_configs.append(config)
+
+    def remove_hook(self):
+        self.raw.trace_configs.clear()
+
+
+CLIENTS = {"httpx": Httpx, "async httpx": AsyncHttpx, "requests": Requests, "aiohttp": Aiohttp}
