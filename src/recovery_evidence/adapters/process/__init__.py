@@ -1,0 +1,5 @@
+"""Runs any command, and observes from outside how it ends. POSIX only."""
+
+from ._run import KillPointNotReachedError, Result, run
+
+__all__ = ["KillPointNotReachedError", "Result", "run"]

@@ -1,0 +1,164 @@
+"""One supervised child, seen from the caller's process: its descriptors, output and end."""
+
+import json
+import os
+import selectors
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from ..._bounds import MAX_CLEANUP_SECONDS, MAX_OUTPUT_BYTES
+
+_SUPERVISOR = Path(__file__).with_name("_supervisor.py")
+_IS_LINUX = sys.platform == "linux"
+_GRACE_SECONDS = 1.0
+_READ_BYTES = 64 * 1024
+_LONGEST_WAIT_SECONDS = 3600.0  # a selector refuses a timeout of many days
+_DRAIN_READS = 64  # more than a pipe holds; a writer that outlived the sweep cannot keep us here
+
+
+@attrs.frozen
+class Job:
+    argv: list[bytes]
+    cwd: bytes | None
+    env: dict[bytes, bytes]
+    child_marks: bool
+
+    def as_line(self) -> bytes:
+        def text(raw: bytes) -> str:
+            return raw.decode("latin-1")  # carries any byte through JSON
+
+        job = {
+            "argv": [text(word) for word in self.argv],
+            "cwd": self.cwd and text(self.cwd),
+            "env": [(text(name), text(value)) for name, value in self.env.items()],
+            "child_marks": self.child_marks,
+            "parent": os.getpid(),
+            "linux": _IS_LINUX,
+            "cleanup_seconds": MAX_CLEANUP_SECONDS,
+        }
+        return json.dumps(job).encode() + b"\n"
+
+
+class Child:
+    """`news` gathers what the supervisor said. Without a `status`, nobody saw the child end."""
+
+    def __init__(self, on_data: Callable[[bytes], None]) -> None:
+        self.stdout = bytearray()
+        self.stderr = bytearray()
+        self.truncated = False
+        self.timed_out = False
+        self.may_have_started = False
+        self.news: dict[str, Any] = {}
+        self._on_data = on_data
+        self._said = b""
+        self._observing = True
+        self.stopping = False
+
+    def run(self, job: Job, timeout_seconds: float) -> None:
+        """Returns, or raises, only once the child and its descendants were stopped or given up."""
+        with ExitStack() as stack:
+            self._selector = stack.enter_context(selectors.DefaultSelector())
+            self._control, their_control = map(stack.enter_context, socket.socketpair())
+            self._channel, their_channel = map(stack.enter_context, socket.socketpair())
+            self._channel.setblocking(False)
+            theirs = (their_control.fileno(), their_channel.fileno())
+            supervisor = subprocess.Popen(
+                [sys.executable, "-I", "-S", _SUPERVISOR, *map(str, theirs)],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                pass_fds=theirs,
+                start_new_session=True,  # Ctrl-C reaches us alone, and we order the cleanup
+            )
+            stack.enter_context(supervisor)
+            stack.callback(self._abandon, supervisor)
+            their_control.close()
+            their_channel.close()
+            assert supervisor.stdout is not None
+            assert supervisor.stderr is not None
+            for source, sink in (
+                (supervisor.stdout, lambda data: self._keep(self.stdout, data)),
+                (supervisor.stderr, lambda data: self._keep(self.stderr, data)),
+                (self._channel, self._on_data),
+                (self._control, self._hear),
+            ):
+                self._selector.register(source, selectors.EVENT_READ, sink)
+            try:
+                self._start(job)
+                self._pump(timeout_seconds, lambda: self.stopping)
+                self.timed_out = self._observing and not self.stopping
+            finally:
+                self.stop()
+                self._pump(2 * MAX_CLEANUP_SECONDS)  # the supervisor's own limit, and some slack
+                for _ in range(_DRAIN_READS):
+                    if not self._read_ready(0):
+                        break
+
+    def reply(self) -> bool:
+        """False if the child has left so many replies unread that no more fit."""
+        try:
+            self._channel.send(b"ok\n")
+        except BlockingIOError:
+            return False
+        except OSError:
+            pass  # it has gone, and the supervisor will say how
+        return True
+
+    def stop(self) -> None:
+        self.stopping = True
+        with suppress(OSError):
+            self._control.shutdown(socket.SHUT_WR)
+
+    def _start(self, job: Job) -> None:
+        self.may_have_started = True
+        self._control.settimeout(MAX_CLEANUP_SECONDS)
+        with suppress(OSError):  # the supervisor died at once, which the pump will see
+            self._control.sendall(job.as_line())
+
+    def _pump(self, seconds: float, until: Callable[[], bool] = lambda: False) -> None:
+        deadline = time.monotonic() + seconds
+        while self._observing and not until() and (left := deadline - time.monotonic()) > 0:
+            self._read_ready(min(left, _LONGEST_WAIT_SECONDS))
+
+    def _read_ready(self, seconds: float) -> bool:
+        ready = self._selector.select(seconds)
+        for key, _ in ready:
+            try:
+                data = os.read(key.fd, _READ_BYTES)
+            except ConnectionResetError:
+                data = b""
+            if data:
+                key.data(data)
+            else:
+                self._selector.unregister(key.fileobj)
+                self._observing &= key.fileobj is not self._control
+        return bool(ready)
+
+    def _keep(self, output: bytearray, data: bytes) -> None:
+        room = MAX_OUTPUT_BYTES - len(output)
+        output += data[:room]
+        self.truncated |= len(data) > room
+
+    def _hear(self, data: bytes) -> None:
+        *lines, self._said = (self._said + data).split(b"\n")
+        for line in lines:
+            self.news |= json.loads(line)
+        if "status" in self.news or "errno" in self.news:
+            self._observing = False
+
+    def _abandon(self, supervisor: "subprocess.Popen[bytes]") -> None:
+        if "pid" in self.news and "status" not in self.news:
+            with suppress(OSError):  # all that is left to try, and it proves nothing
+                os.killpg(self.news["pid"], signal.SIGKILL)
+        with suppress(subprocess.TimeoutExpired):  # after a second Ctrl-C it may be mid-sweep
+            supervisor.wait(_GRACE_SECONDS)
+        supervisor.kill()

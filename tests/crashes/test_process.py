@@ -1,0 +1,375 @@
+"""Real children, in Python and in shell. Files and /proc are the truth."""
+
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import threading
+import tracemalloc
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from recovery_evidence import InterruptionKind, TerminalCategory, decide
+from recovery_evidence.adapters import process
+from recovery_evidence.adapters.process import _child
+from recovery_evidence.recording import (
+    AlreadyCompletedError,
+    AttemptSealedError,
+    MemoryJournal,
+    SqliteJournal,
+    manual,
+)
+from tests.support import (
+    BEFORE,
+    CLEAN,
+    LEAKY,
+    MAYBE,
+    NO_FACTS,
+    QUARANTINE,
+    SAFE,
+    is_alive,
+    wait_until,
+)
+from tests.support.journals import COMPLETED, QUARANTINED, READY, RUNNING, WITHDRAWN, Worker, events
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+DONE, FAILURE, INJECTED, OBSERVED, VANISHED = TerminalCategory
+EXIT, TIMEOUT = InterruptionKind.PROCESS_EXIT, InterruptionKind.TIMEOUT
+
+SHELL = (
+    'say() { echo "$1" >&$RECOVERY_EVIDENCE_FD; read -r ok <&$RECOVERY_EVIDENCE_FD || exit 9; }\n'
+)
+PYTHON = """import os, sys, time
+fd = int(os.environ["RECOVERY_EVIDENCE_FD"])
+def say(line):
+    os.write(fd, line.encode() + b"\\n")
+    os.read(fd, 16) or sys.exit(9)
+"""
+STEPS = {
+    "die": ("kill -9 $$", "os.kill(os.getpid(), 9)"),
+    "hang": ("sleep 60", "time.sleep(60)"),
+    "exit 3": ("exit 3", "sys.exit(3)"),
+    "commit": (": >commit", "open('commit', 'w')"),
+    "kill observer": ("kill -9 $PPID", "os.kill(os.getppid(), 9)"),
+    "pid": ("echo $$", "print(os.getpid(), flush=True)"),
+}
+
+
+def shell(script):
+    return ["sh", "-c", SHELL + script]
+
+
+def in_python(code):
+    return [sys.executable, "-S", "-c", PYTHON + code]
+
+
+@pytest.fixture(params=["shell", "python"])
+def child(request):
+    """Each step is one of STEPS, or a line to say."""
+
+    def child(*steps):
+        if request.param == "shell":
+            return shell("\n".join(STEPS[s][0] if s in STEPS else f"say '{s}'" for s in steps))
+        return in_python("\n".join(STEPS[s][1] if s in STEPS else f"say({s!r})" for s in steps))
+
+    return child
+
+
+@pytest.fixture
+def run(tmp_path):
+    defaults = {"timeout": 30, "child_marks": True, "cwd": tmp_path}
+    return lambda argv, **options: process.run(argv, **defaults | options)
+
+
+def test_normal_completion_is_gated(run, child, operation, tmp_path):
+    argv = child("point a", "effect", "commit", "point b c", "done")
+    result = run(argv, operation=operation)
+    assert (result.outcome.category, result.returncode, result.points) == (DONE, 0, ("a", "b c"))
+    assert (result.outcome.attempt, operation.state) == (operation.history[0].id, COMPLETED)
+    (tmp_path / "commit").unlink()
+    with pytest.raises(AlreadyCompletedError):
+        run(argv, operation=operation)
+    assert not (tmp_path / "commit").exists()
+
+
+@pytest.mark.parametrize("marked", [False, True])
+@pytest.mark.parametrize(
+    ("steps", "options", "category", "kind", "returncode", "causes"),
+    [
+        (
+            ["failed Declined", "failed B", "exit 3"],
+            {},
+            FAILURE,
+            InterruptionKind.ERROR,
+            3,
+            ["Declined", "exit status 3"],
+        ),
+        (["point p", "commit"], {"kill_at": "p"}, INJECTED, EXIT, -9, ["SIGKILL"]),
+        (["point p", "die"], {}, OBSERVED, EXIT, -9, ["SIGKILL"]),
+        (["hang"], {"timeout": 0.8}, OBSERVED, TIMEOUT, -9, ["SIGKILL"]),
+        (["point p"], {}, OBSERVED, EXIT, 0, []),
+    ],
+    ids=["structured error", "injected kill", "foreign kill", "timeout", "exit 0 without done"],
+)
+def test_each_way_to_end(
+    run, child, path, tmp_path, marked, steps, options, category, kind, returncode, causes
+):
+    operation = SqliteJournal(path).operation("job")
+    result = run(child(*["effect"] * marked, *steps), operation=operation, **options)
+    evidence = result.outcome.evidence
+    assert (result.outcome.category, result.returncode) == (category, returncode)
+    assert (evidence.kind, [cause.name for cause in evidence.causes]) == (kind, causes)
+    assert (evidence.effect, evidence.cleanup) == (MAYBE if marked else BEFORE, CLEAN)
+    assert (operation.evidence, operation.state) == (evidence, QUARANTINED if marked else READY)
+    assert not (tmp_path / "commit").exists()
+
+
+def test_done_marks_and_is_no_success_without_a_clean_end(run, child):
+    result = run(child("done", "exit 3"))
+    assert (result.outcome.category, result.outcome.evidence.effect) == (OBSERVED, MAYBE)
+
+
+def test_the_observers_death_is_a_disappearance(run, child, operation):
+    result = run(child("pid", "point p", "kill observer", "hang"), operation=operation)
+    evidence = result.outcome.evidence
+    assert (result.outcome.category, result.returncode) == (VANISHED, None)
+    assert (evidence.kind, evidence.cleanup, evidence.causes) == (
+        InterruptionKind.UNKNOWN,
+        NO_FACTS,
+        (),
+    )
+    assert (operation.state, operation.evidence) == (QUARANTINED, evidence)
+    wait_until(lambda: not is_alive(int(result.stdout)))
+
+
+@pytest.mark.parametrize(
+    ("line", "category"), [("exit 0", DONE), ("exit 137", OBSERVED), ("kill -9 $$", OBSERVED)]
+)
+def test_by_default_it_marks_at_the_spawn_and_0_is_success(run, operation, line, category):
+    argv = ["sh", "-c", f'echo "$A$RECOVERY_EVIDENCE_FD"; echo err >&2; {line}']
+    env = {"A": "é\udcff", "RECOVERY_EVIDENCE_FD": "7"}
+    result = run(argv, child_marks=False, operation=operation, env=env)
+    assert (result.outcome.category, result.stdout, result.stderr) == (
+        category,
+        b"\xc3\xa9\xff\n",
+        b"err\n",
+    )
+    assert operation.state is (COMPLETED if category is DONE else QUARANTINED)
+
+
+def test_the_mark_is_in_the_journal_before_the_child_gets_its_reply(run, path):
+    show = f"'{sys.executable}' -m recovery_evidence show --journal '{path}' job"
+    result = run(shell(f"say effect; {show}"), operation=SqliteJournal(path).operation("job"))
+    assert b" marked\n" in result.stdout
+
+
+def test_a_kill_point_that_is_never_reached_is_an_error(run, child, operation):
+    with pytest.raises(process.KillPointNotReachedError, match="never reached point 'b'") as caught:
+        run(child("point a", "die", "point b"), kill_at="b", operation=operation)
+    assert pickle.loads(pickle.dumps(caught.value)).result.outcome.category is OBSERVED
+    assert operation.state is READY
+
+
+def test_an_announced_kill_of_a_child_that_has_exited_is_not_injected(run, monkeypatch):
+    stop = _child.Child.stop
+
+    def late_stop(self):
+        wait_until(lambda: "pid" not in self.news or not is_alive(self.news["pid"]))
+        stop(self)
+
+    monkeypatch.setattr(_child.Child, "stop", late_stop)
+    result = run(shell("sleep 0.1; echo 'point p' >&3; exit 3"), kill_at="p")
+    assert (result.outcome.category, result.returncode) == (OBSERVED, 3)
+
+
+def test_a_kill_is_seen_even_if_sigchld_is_ignored(run):
+    previous = signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    try:
+        assert run(["sh", "-c", "kill -9 $$"], child_marks=False).returncode == -9
+    finally:
+        signal.signal(signal.SIGCHLD, previous)
+
+
+ESCAPE = """
+if os.fork() == 0:
+    os.setsid()
+    if os.fork() == 0:
+        print(os.getpid(), flush=True)
+        {closing}
+        open("ready", "w")
+        time.sleep(60)
+    os._exit(0)
+while not os.path.exists("ready"):
+    time.sleep(0.01)
+say("point p")"""
+
+
+@pytest.mark.parametrize("kill_at", [None, "p"])
+@pytest.mark.parametrize("closing", ["pass", "os.closerange(0, 64)"])
+def test_a_grandchild_that_left_the_group_is_stopped(run, closing, kill_at):
+    result = run(in_python(ESCAPE.format(closing=closing)), kill_at=kill_at)
+    assert not is_alive(int(result.stdout))
+    assert decide(result.outcome.evidence) is SAFE
+
+
+def test_outside_linux_nothing_proves_the_descendants_gone(run, monkeypatch):
+    monkeypatch.setattr(_child, "_IS_LINUX", False)
+    result = run(in_python(ESCAPE.format(closing="pass")))
+    try:
+        assert is_alive(int(result.stdout))
+        assert result.outcome.evidence.cleanup == LEAKY
+    finally:
+        os.kill(int(result.stdout), signal.SIGKILL)
+
+
+def test_a_stuck_observer_is_given_up_at_the_bound(run, monkeypatch):
+    monkeypatch.setattr(_child, "MAX_CLEANUP_SECONDS", 0.2)
+    result = run(shell("say 'point p'; kill -STOP $PPID; sleep 60"), timeout=1)
+    assert result.outcome.category is VANISHED
+
+
+@pytest.mark.parametrize("extra", [0, 1])
+def test_output_is_kept_to_1_mib(run, extra):
+    result = run(["head", "-c", str(2**20 + extra), "/dev/zero"], child_marks=False)
+    assert (result.stdout, result.truncated) == (bytes(2**20), bool(extra))
+
+
+def test_a_flood_costs_bounded_memory_and_time(run):
+    tracemalloc.start()
+    try:
+        result = run(shell("yes & yes >&2"), timeout=1)
+        assert tracemalloc.get_traced_memory()[1] < 8 * 2**20
+    finally:
+        tracemalloc.stop()
+    assert (len(result.stdout), len(result.stderr), result.outcome.evidence.kind) == (
+        2**20,
+        2**20,
+        TIMEOUT,
+    )
+
+
+@pytest.mark.parametrize(
+    ("script", "problem"),
+    [
+        ("say efect; : >commit", "expected `effect`"),
+        ("say done; say ''", "expected `effect`"),
+        ("say 'point \033[2J'", "expected `effect`"),
+        (f"say 'point {'x' * 257}'", "expected `effect`"),
+        (r"printf '\377\n' >&3; sleep 60", "not UTF-8"),
+        ("printf effect >&3", "has no end"),
+        ("cat /dev/zero >&3", "longer than 1033 bytes"),
+        ("yes effect >&3", "does not read its replies"),
+    ],
+    ids=range(8),
+)
+def test_nonsense_stops_the_child_and_is_never_safe(run, tmp_path, script, problem):
+    outcome = run(shell(script)).outcome
+    assert (outcome.category, outcome.evidence.effect) == (OBSERVED, MAYBE)
+    assert not outcome.evidence.cleanup.evidence_finalized
+    assert problem in outcome.evidence.causes[0].message
+    assert not (tmp_path / "commit").exists()
+
+
+@pytest.mark.parametrize(("count", "category"), [(9_999, DONE), (10_000, OBSERVED)])
+def test_a_child_may_pass_10000_points_and_send_the_longest_line(run, count, category):
+    longest = "say('point ' + '\\U0001f600' * 256)"
+    code = f"for _ in range({count}): say('point p')\n{longest}\nsay('done')"
+    result = run(in_python(code))
+    assert (result.outcome.category, len(result.points)) == (category, 10_000)
+
+
+def test_a_child_that_does_not_wait_for_its_reply_is_marked_all_the_same(run):
+    result = run(shell("printf 'point p\\neffect\\n' >&3; sleep 60"), kill_at="p")
+    assert decide(result.outcome.evidence) is QUARANTINE
+
+
+def test_a_withdrawn_child_gets_no_reply(run, operation, tmp_path):
+    def withdraw():
+        wait_until(lambda: operation.state is RUNNING)
+        operation.withdraw()
+        (tmp_path / "go").touch()
+
+    threading.Thread(target=withdraw).start()
+    with pytest.raises(AttemptSealedError):
+        run(
+            shell("until [ -e go ]; do sleep 0.01; done; say effect; : >commit"),
+            operation=operation,
+        )
+    assert (operation.state, (tmp_path / "commit").exists()) == (WITHDRAWN, False)
+
+
+def test_an_ungated_child_marks_the_attempt_around_it_and_obeys_its_seal(run, operation, tmp_path):
+    with suppress(OSError), operation.attempt(manual):
+        assert run(["true"], child_marks=False).outcome.attempt is None
+        raise OSError
+    assert operation.state is QUARANTINED
+    worker = Worker(MemoryJournal().operation("timed out"))
+    leftover = worker.context.copy()
+    worker.end(TimeoutError())
+    with pytest.raises(AttemptSealedError):
+        leftover.run(run, ["touch", "commit"], child_marks=False)
+    assert not (tmp_path / "commit").exists()
+
+
+@pytest.mark.parametrize("child_marks", [False, True])
+@pytest.mark.parametrize(
+    ("argv", "options"), [(["no-such-thing"], {}), (["true"], {"cwd": "no-such-thing"})]
+)
+def test_a_missing_program_is_a_clear_error_and_no_effect(
+    run, operation, argv, options, child_marks
+):
+    with pytest.raises(FileNotFoundError, match="no-such-thing"):
+        run(argv, operation=operation, child_marks=child_marks, **options)
+    assert operation.state is READY
+
+
+@pytest.mark.parametrize(
+    ("argv", "options", "error"),
+    [
+        ("ls -l", {}, TypeError),
+        ([], {}, ValueError),
+        (["a\0"], {}, ValueError),
+        ([1], {}, TypeError),
+        *[(["true"], {"timeout": t}, ValueError) for t in (0, float("nan"), float("inf"))],
+        (["true"], {"timeout": None}, TypeError),
+        (["true"], {"kill_at": "p", "child_marks": False}, ValueError),
+        (["true"], {"kill_at": "a\nb"}, ValueError),
+        (["true"], {"child_marks": "no"}, TypeError),
+        (["true"], {"env": {"A=": ""}}, ValueError),
+    ],
+)
+def test_bad_arguments_start_no_attempt(run, operation, argv, options, error):
+    with pytest.raises(error, match=f"^{next(iter(options), 'argv')}: expected"):
+        run(argv, operation=operation, **options)
+    assert events(operation) == []
+
+
+@pytest.mark.parametrize(
+    ("number", "state"), [(signal.SIGINT, QUARANTINED), (signal.SIGKILL, RUNNING)]
+)
+def test_ctrl_c_or_the_callers_death_leaves_no_child_behind(tmp_path, path, number, state):
+    code = """
+import signal, sys
+from recovery_evidence.adapters import process
+from recovery_evidence.recording import SqliteJournal
+signal.signal(signal.SIGINT, signal.default_int_handler)
+script = "setsid sleep 60 & echo $$ $! >new; mv new pids; sleep 60"
+operation = SqliteJournal(sys.argv[1]).operation("a")
+process.run(["sh", "-c", script], timeout=60, operation=operation)"""
+    options = {"cwd": tmp_path, "start_new_session": True, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen([sys.executable, "-c", code, path], **options) as caller:
+        wait_until((tmp_path / "pids").exists)
+        os.killpg(caller.pid, number)
+    assert caller.returncode == -number
+    pids = [int(pid) for pid in Path(tmp_path, "pids").read_text().split()]
+    wait_until(lambda: not any(map(is_alive, pids)), seconds=0 if number == signal.SIGINT else 20)
+    operation = SqliteJournal(path).operation("a")
+    assert operation.state is state
+    if state is QUARANTINED:
+        assert (operation.evidence.kind, operation.evidence.cleanup) == (
+            InterruptionKind.CANCELLED,
+            CLEAN,
+        )
