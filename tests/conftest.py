@@ -1,11 +1,13 @@
 """Seeds and sizes for every generated test, and the journals that most tests run on."""
 
+import os
 from functools import partial
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from recovery_evidence.recording import MemoryJournal, SqliteJournal
+from tests.support import find_chromium
 
 DEFAULT_SEED = 0
 DEFAULT_CASES = 100
@@ -67,3 +69,12 @@ def journal(make_journal):
 @pytest.fixture
 def operation(journal):
     return journal.operation("charge-17")
+
+
+@pytest.fixture(scope="session")
+def chromium():
+    path = find_chromium()
+    if path is None:
+        reason = "no chromium on PATH, and RECOVERY_EVIDENCE_CHROMIUM is not set"
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
+    return path

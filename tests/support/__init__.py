@@ -1,5 +1,7 @@
 """Values and helpers that many tests share."""
 
+import os
+import shutil
 import subprocess
 import sys
 import time
@@ -48,6 +50,10 @@ def wait_until(condition, seconds=20):
     while not condition():
         assert time.monotonic() < deadline, f"waited in vain for {condition}"
         time.sleep(0.005)
+
+
+def find_chromium():
+    return os.environ.get("RECOVERY_EVIDENCE_CHROMIUM") or shutil.which("chromium")
 
 
 def is_alive(pid):

@@ -1,0 +1,8 @@
+"""A fresh Chromium context for each attempt, sync and async. Needs the `playwright` extra."""
+
+from ..._extras import needs_extra
+
+with needs_extra("playwright"):
+    from ._watcher import watch
+
+__all__ = ["watch"]

@@ -1,0 +1,154 @@
+"""One attempt's context: what is seen of it, and how it is closed within a deadline.
+
+It is written once, as coroutines. `as_async` gives the async API's view of a Playwright object.
+"""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from playwright.async_api import Error
+from playwright.async_api import TimeoutError as PlaywrightTimeoutError
+
+from ... import CleanupFacts, InterruptionKind
+from ..._bounds import MAX_CLEANUP_SECONDS
+from ...recording import Attempt, AttemptSealedError, JournalError
+from . import _processes
+
+_READS = ("GET", "HEAD", "OPTIONS")
+_POLL_SECONDS = 0.01
+_PAGE_PATIENCE_SECONDS = 0.5  # a page may be busy for good, and only the kind is at stake
+_UNRECORDED = CleanupFacts(context_closed=True, resources_reclaimed=True, evidence_finalized=False)
+
+
+class Session:
+    def __init__(self, attempt: Attempt, browser: Any, as_async: Callable[[Any], Any]) -> None:
+        self.context: Any = None
+        self.error: Error | None = None  # the block's, if it is Playwright's
+        self._as_async = as_async
+        self._attempt = attempt
+        self._browser = as_async(browser)
+        self._marked = False
+        self._crashed = False
+        self._closed = False
+        self._browser_pid = 0
+        self._process_session: int | None = None
+
+    async def greet(self) -> None:
+        """Learn the browser's processes while it can still be asked."""
+        async with asyncio.timeout(MAX_CLEANUP_SECONDS):
+            processes = await _list_processes(self._browser)
+        with suppress(StopIteration, OSError):
+            self._browser_pid = next(each["id"] for each in processes if each["type"] == "browser")
+            pids = [each["id"] for each in processes]
+            self._process_session = _processes.session_of(self._browser_pid, pids)
+
+    def listen(self, context: Any) -> None:
+        self.context = context
+        context.on("close", self._on_close)
+        context.on("request", self._on_request)
+        context.on("page", self._on_page)
+
+    def failed_to_open(self, error: BaseException) -> None:
+        if not self._browser.is_connected():
+            self._attempt.report(kind=InterruptionKind.BROWSER_PROCESS_EXIT)
+        elif not isinstance(error, Exception):  # cancelled: a context may yet appear
+            self._report(None, closed=False, reclaimed=False)
+
+    def mark(self) -> None:
+        if not self._marked:
+            self._attempt.begin_effect()
+            self._marked = True
+
+    def _on_close(self, _: object) -> None:
+        self._closed = True
+
+    def _on_crash(self, _: object) -> None:
+        self._crashed = True
+
+    def _on_page(self, page: Any) -> None:
+        page.on("crash", self._on_crash)
+        page.on("websocket", self._on_write)
+
+    def _on_request(self, request: Any) -> None:
+        if request.method not in _READS:
+            self._on_write(request)
+
+    def _on_write(self, _: object) -> None:
+        # Only a net: events get lost around a crash, so seeing no write proves nothing.
+        try:
+            self.mark()
+        except (AttemptSealedError, JournalError):
+            with suppress(AttemptSealedError):
+                self._attempt.report(cleanup=_UNRECORDED)
+
+    async def close(self) -> None:
+        closed_by_others = reclaimed = False
+        with suppress(TimeoutError):
+            async with asyncio.timeout(MAX_CLEANUP_SECONDS):
+                await self._settle()
+                closed_by_others = self._closed
+                with suppress(Error):  # what counts is the close event
+                    await self._as_async(self.context).close()
+                await _until(lambda: self._closed)
+                reclaimed = await _answers(self._browser) or await self._outlive()
+        self._report(self._kind(closed_by_others), closed=self._closed, reclaimed=reclaimed)
+
+    async def _settle(self) -> None:
+        """Round trips, so that the events behind a failure have arrived."""
+        await _answers(self._browser)
+        if self.error is not None and not self._crashed:
+            pings = [self._as_async(page).evaluate("0") for page in self.context.pages]
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_PAGE_PATIENCE_SECONDS):
+                    await asyncio.gather(*pings, return_exceptions=True)
+
+    async def _outlive(self) -> bool:
+        await _until(lambda: not self._browser.is_connected())
+        session = self._process_session
+        if session is not None:
+            await _until(lambda: _processes.is_empty(session))
+        return session is not None
+
+    def _kind(self, closed_by_others: bool) -> InterruptionKind | None:
+        if self._crashed:
+            return InterruptionKind.RENDERER_CRASH
+        if not self._browser.is_connected():
+            # Of a browser that we cannot see, we know only that the connection is gone.
+            exited = self._process_session and not _processes.is_running(self._browser_pid)
+            return InterruptionKind.BROWSER_PROCESS_EXIT if exited else InterruptionKind.UNKNOWN
+        if closed_by_others:
+            return InterruptionKind.FORCED_CONTEXT_CLOSE
+        return InterruptionKind.TIMEOUT if isinstance(self.error, PlaywrightTimeoutError) else None
+
+    def _report(self, kind: InterruptionKind | None, *, closed: bool, reclaimed: bool) -> None:
+        facts = CleanupFacts(
+            context_closed=closed, resources_reclaimed=reclaimed, evidence_finalized=True
+        )
+        self._attempt.report(kind=kind, cleanup=facts)
+
+
+async def _list_processes(browser: Any) -> list[dict[str, Any]]:
+    session = await browser.new_browser_cdp_session()
+    processes: list[dict[str, Any]] = (await session.send("SystemInfo.getProcessInfo"))[
+        "processInfo"
+    ]
+    await session.detach()
+    return processes
+
+
+async def _answers(browser: Any) -> bool:
+    """Playwright may never answer a call that was under way when the browser died."""
+    asking = asyncio.ensure_future(_list_processes(browser))
+    try:
+        while not asking.done() and browser.is_connected():
+            await asyncio.wait([asking], timeout=_POLL_SECONDS)
+        return asking.done() and asking.exception() is None
+    finally:
+        asking.cancel()
+
+
+async def _until(condition: Callable[[], bool]) -> None:
+    while not condition():
+        await asyncio.sleep(_POLL_SECONDS)

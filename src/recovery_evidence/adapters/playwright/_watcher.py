@@ -1,0 +1,116 @@
+"""The watchers for Playwright's two APIs."""
+
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from typing import Any, Generic, TypeVar, overload
+
+from playwright import async_api, sync_api
+
+from ...recording import Attempt, AttemptSealedError
+from ._session import Session
+
+_Context = TypeVar("_Context")
+
+
+def _as_async(handle: Any) -> Any:
+    twin = getattr(async_api, type(handle).__name__)
+    return handle if isinstance(handle, twin) else twin(handle._impl_obj)
+
+
+class _Watcher(Generic[_Context]):
+    def __init__(self, browser: Any, manual_marks: bool, options: dict[str, Any]) -> None:
+        self._browser = browser
+        self._manual_marks = manual_marks
+        self._options = options
+        self._sessions: dict[Attempt, Session] = {}
+
+    def context(self, attempt: Attempt) -> _Context:
+        """The attempt's own browser context. Unless marks are manual, getting it marks."""
+        session = self._sessions.get(attempt)
+        if session is None:
+            raise AttemptSealedError(f"{attempt!r} has ended, or was not given this watcher")
+        if not self._manual_marks:
+            session.mark()
+        context: _Context = session.context
+        return context
+
+    @contextmanager
+    def _opening(self, attempt: Attempt) -> Iterator[Session]:
+        if attempt in self._sessions:
+            raise ValueError("an attempt takes each browser watcher once")
+        session = Session(attempt, self._browser, _as_async)
+        try:
+            yield session
+        except BaseException as error:
+            session.failed_to_open(error)
+            raise
+        self._sessions[attempt] = session
+        attempt.promise_marks()
+
+
+class SyncWatcher(_Watcher[sync_api.BrowserContext]):
+    @contextmanager
+    def __call__(self, attempt: Attempt) -> Iterator[None]:
+        # The sync API puts no time limit on `close`. Its private event loop can.
+        run = self._browser._sync
+        with self._opening(attempt) as session:
+            run(session.greet())
+            session.listen(self._browser.new_context(**self._options))
+        try:
+            yield
+        except async_api.Error as error:
+            session.error = error
+            raise
+        finally:
+            del self._sessions[attempt]
+            run(session.close())
+
+
+class AsyncWatcher(_Watcher[async_api.BrowserContext]):
+    @asynccontextmanager
+    async def __call__(self, attempt: Attempt) -> AsyncIterator[None]:
+        with self._opening(attempt) as session:
+            await session.greet()
+            session.listen(await self._browser.new_context(**self._options))
+        try:
+            yield
+        except async_api.Error as error:
+            session.error = error
+            raise
+        finally:
+            del self._sessions[attempt]
+            await session.close()
+
+
+@overload
+def watch(
+    browser: sync_api.Browser, *, manual_marks: bool = False, **context_options: Any
+) -> SyncWatcher: ...
+@overload
+def watch(
+    browser: async_api.Browser, *, manual_marks: bool = False, **context_options: Any
+) -> AsyncWatcher: ...
+def watch(
+    browser: sync_api.Browser | async_api.Browser,
+    *,
+    manual_marks: bool = False,
+    **context_options: Any,
+) -> SyncWatcher | AsyncWatcher:
+    """Give each attempt a fresh `watcher.context(attempt)`, and close it within a deadline.
+
+    By default the attempt is marked when it gets the context. `manual_marks=True` is your promise
+    that the steps before `begin_effect()`, and closing the page, are harmless.
+    """
+    if not isinstance(browser, (sync_api.Browser, async_api.Browser)):
+        raise TypeError(f"browser: expected a Playwright Browser, got {type(browser).__name__}")
+    if not isinstance(manual_marks, bool):
+        raise TypeError(f"manual_marks: expected bool, got {type(manual_marks).__name__}")
+    if browser.browser_type.name != "chromium":
+        raise ValueError("browser: expected Chromium, as no other tells us its processes")
+    if isinstance(browser, async_api.Browser):
+        return AsyncWatcher(browser, manual_marks, context_options)
+    if not (hasattr(browser, "_sync") and hasattr(browser, "_impl_obj")):
+        raise RuntimeError(
+            "this Playwright's sync API cannot be given a deadline; use the async one"
+        )
+    return SyncWatcher(browser, manual_marks, context_options)

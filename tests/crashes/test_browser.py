@@ -1,0 +1,244 @@
+"""Real Chromium, really interrupted. The site's count of commits is the truth."""
+
+import asyncio
+import random
+import signal
+import sys
+import threading
+from contextlib import suppress
+
+import pytest
+from playwright.sync_api import Error
+from playwright.sync_api import TimeoutError as PlaywrightTimeoutError
+
+from recovery_evidence import InterruptionKind
+from recovery_evidence.adapters.playwright import _processes, _session, watch
+from recovery_evidence.recording import AttemptSealedError, MemoryJournal, QuarantinedError
+from tests.support import BEFORE, CLEAN, LEAKY, MAYBE, is_alive, wait_until
+from tests.support.browsers import CRASH, EXIT, KINDS, Driver, Site, race, send
+from tests.support.journals import COMPLETED, QUARANTINED, READY, recover, resolve
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+
+
+@pytest.fixture(scope="module", params=["sync", "async"])
+def driver(request, chromium):
+    with Driver(request.param) as driver:
+        yield driver
+
+
+@pytest.fixture
+def site():
+    with Site() as site:
+        yield site
+
+
+@pytest.fixture
+def operation():
+    return MemoryJournal().operation("order")
+
+
+@pytest.fixture
+def hasten(monkeypatch):
+    return lambda: monkeypatch.setattr(_session, "MAX_CLEANUP_SECONDS", 1.0)
+
+
+def buy(driver, page):
+    driver.do(page.click("button"))
+    driver.do(page.wait_for_selector("p"))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_before_the_mark_it_gets_its_kind_and_is_retried_to_success(driver, site, operation, kind):
+    watcher = driver.watch(manual_marks=True)
+    with pytest.raises(Error), driver.attempt(operation, watcher) as attempt:
+        page = driver.visit(watcher.context(attempt), site.url)
+        driver.prepare(kind, page)()
+        driver.hang(page)
+    evidence = operation.evidence
+    assert (evidence.kind, evidence.effect, evidence.cleanup) == (kind, BEFORE, CLEAN)
+    assert driver.browser.is_connected() is (kind is not EXIT)
+
+    watcher = driver.watch(manual_marks=True)  # in a new browser, where it died
+    with driver.attempt(operation, watcher) as attempt:
+        page = driver.visit(watcher.context(attempt), site.url)
+        attempt.begin_effect()
+        buy(driver, page)
+    assert (operation.state, site.committed, driver.browser.contexts) == (COMPLETED, ["/order"], [])
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_after_the_mark_it_gets_its_kind_and_quarantines(driver, site, operation, kind):
+    watcher = driver.watch()
+    with pytest.raises(Error), driver.attempt(operation, watcher) as attempt:
+        page = driver.visit(watcher.context(attempt), site.url)
+        buy(driver, page)
+        driver.prepare(kind, page)()
+        driver.hang(page)
+    evidence = operation.evidence
+    assert (evidence.kind, evidence.effect, evidence.cleanup) == (kind, MAYBE, CLEAN)
+    with pytest.raises(QuarantinedError), driver.attempt(operation, watcher):
+        pass
+    assert site.committed == ["/order"]
+
+
+@pytest.mark.parametrize("manual_marks", [False, True])
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_kill_that_races_the_click_is_never_safe(driver, operation, kind, manual_marks, seed):
+    delay = random.Random(f"{seed} {kind} {manual_marks}").uniform(0, 0.03)
+    assert race(driver, operation, kind, delay, manual_marks=manual_marks) <= 1
+    assert (operation.state, operation.evidence.kind) == (QUARANTINED, kind)
+
+
+def test_by_default_it_marks_when_it_hands_a_fresh_context_over(driver, site, operation):
+    watcher = driver.watch(base_url=site.url)
+    with suppress(OSError), driver.attempt(operation, watcher) as ended:
+        raise OSError
+    assert operation.state is READY
+    with pytest.raises(AttemptSealedError):
+        watcher.context(ended)
+    with pytest.raises(PlaywrightTimeoutError), driver.attempt(operation, watcher) as attempt:
+        assert watcher.context(attempt) is watcher.context(attempt)
+        driver.do(driver.visit(watcher.context(attempt), "/").click("#missing", timeout=50))
+    assert (operation.state, operation.evidence.kind) == (QUARANTINED, InterruptionKind.TIMEOUT)
+
+
+@pytest.mark.parametrize("fenced", [False, True])
+def test_a_write_that_it_sees_marks_despite_manual_marks(driver, site, operation, fenced):
+    watcher = driver.watch(manual_marks=True)
+    with suppress(OSError), driver.attempt(operation, watcher) as attempt:
+        page = driver.visit(watcher.context(attempt), f"{site.url}/autosave")
+        if fenced:
+            recover(operation)
+        driver.do(page.fill("input", "x"))
+        wait_until(lambda: site.committed)
+        raise OSError
+    assert operation.state is QUARANTINED
+
+
+def test_a_websocket_that_it_sees_marks_despite_manual_marks(driver, site, operation):
+    watcher = driver.watch(manual_marks=True)
+    with suppress(OSError), driver.attempt(operation, watcher) as attempt:
+        page = driver.visit(watcher.context(attempt), f"{site.url}/socket")
+        driver.do(page.wait_for_timeout(500))
+        raise OSError
+    assert operation.evidence.effect is MAYBE
+
+
+def test_closing_the_browser_is_an_exit_and_a_dead_one_opens_no_attempt(driver, site, operation):
+    watcher = driver.watch(manual_marks=True)
+    with pytest.raises(Error), driver.attempt(operation, watcher) as attempt:
+        page = driver.visit(watcher.context(attempt), site.url)
+        driver.do(driver.browser.close())
+        driver.hang(page)
+    with pytest.raises(Error), driver.attempt(operation, watcher):
+        pytest.fail("the block ran")
+    assert [each.evidence.kind for each in operation.history] == [EXIT, EXIT]
+    assert operation.state is READY
+
+
+def test_a_close_that_hangs_ends_at_the_deadline_unconfirmed(driver, site, operation, hasten):
+    watcher, error = driver.watch(manual_marks=True), OSError()
+    frozen = driver.pids("browser")
+    try:
+        with pytest.raises(OSError) as caught, driver.attempt(operation, watcher) as attempt:  # noqa: PT011
+            driver.visit(watcher.context(attempt), site.url)
+            hasten()
+            send(signal.SIGSTOP, frozen)
+            raise error
+    finally:
+        send(signal.SIGCONT, frozen)
+    driver.do(driver.browser.close())
+    facts = operation.evidence.cleanup
+    assert (caught.value, operation.state, operation.evidence.effect) == (
+        error,
+        QUARANTINED,
+        BEFORE,
+    )
+    assert (facts.context_closed, facts.resources_reclaimed) == (False, False)
+
+
+@pytest.mark.parametrize("in_time", [False, True])
+def test_processes_that_outlive_the_browser_hold_it_until_gone(
+    driver, site, operation, hasten, in_time
+):
+    watcher = driver.watch(manual_marks=True)
+    survivors = []
+    try:
+        with pytest.raises(Error), driver.attempt(operation, watcher) as attempt:
+            page = driver.visit(watcher.context(attempt), site.url)
+            survivors, kill = driver.pids("NetworkService"), driver.prepare(EXIT, page)
+            send(signal.SIGSTOP, survivors)
+            if in_time:
+                threading.Timer(0.5, send, (signal.SIGKILL, survivors)).start()
+            else:
+                hasten()
+            kill()
+            driver.hang(page)
+        assert list(map(is_alive, survivors)) == [not in_time]
+    finally:
+        send(signal.SIGKILL, filter(is_alive, survivors))
+    assert (operation.evidence.kind, operation.evidence.cleanup) == (
+        EXIT,
+        CLEAN if in_time else LEAKY,
+    )
+    if not in_time:
+        assert resolve(operation, committed=False, cleanup=CLEAN) is READY
+
+
+def test_a_dead_browser_whose_processes_cannot_be_seen_is_not_reclaimed(
+    driver, site, operation, monkeypatch
+):
+    monkeypatch.setattr(_processes, "_read", lambda _: None)  # as on another machine or system
+    watcher = driver.watch(manual_marks=True)
+    with pytest.raises(Error), driver.attempt(operation, watcher) as attempt:
+        page = driver.visit(watcher.context(attempt), site.url)
+        driver.prepare(EXIT, page)()
+        driver.hang(page)
+    assert (operation.evidence.kind, operation.evidence.cleanup) == (
+        InterruptionKind.UNKNOWN,
+        LEAKY,
+    )
+
+
+def test_chromium_resends_a_post_by_itself_which_only_the_server_can_prevent(
+    driver, site, operation
+):
+    watcher, site.drop_next = driver.watch(), True
+    with driver.attempt(operation, watcher) as attempt:
+        buy(driver, driver.visit(watcher.context(attempt), site.url))
+    assert site.committed == ["/order", "/order"]
+
+
+@pytest.mark.parametrize("driver", ["async"], indirect=True)
+def test_concurrent_and_cancelled_attempts_each_get_their_own_end(driver, site):
+    journal, watcher = MemoryJournal(), driver.watch(manual_marks=True)
+
+    async def one(name):
+        async with journal.operation(name).attempt(watcher) as attempt:
+            page = await watcher.context(attempt).new_page()
+            if name == "crashes":
+                await page.goto("chrome://crash")
+            await page.goto(site.url)
+            asyncio.current_task().cancel()
+            await asyncio.sleep(30)
+
+    async def main():
+        await asyncio.gather(one("cancelled"), one("crashes"), return_exceptions=True)
+
+    driver.do(main())
+    found = [(each.state, each.evidence.kind) for each in journal.operations()]
+    assert found == [(READY, InterruptionKind.CANCELLED), (READY, CRASH)]
+    assert driver.browser.contexts == []
+
+
+def test_bad_arguments_and_missing_private_names_are_refused(driver, monkeypatch):
+    with pytest.raises(TypeError, match="^browser: expected"):
+        watch(driver.playwright)
+    with pytest.raises(TypeError, match="^manual_marks: expected"):
+        driver.watch(manual_marks="no")
+    if not driver.is_async:
+        owner = next(cls for cls in type(driver.browser).__mro__ if "_sync" in vars(cls))
+        monkeypatch.delattr(owner, "_sync")
+        with pytest.raises(RuntimeError, match="deadline"):
+            watch(driver.browser)
