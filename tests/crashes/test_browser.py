@@ -242,3 +242,42 @@ def test_bad_arguments_and_missing_private_names_are_refused(driver, monkeypatch
         monkeypatch.delattr(owner, "_sync")
         with pytest.raises(RuntimeError, match="deadline"):
             watch(driver.browser)
+
+
+@pytest.mark.parametrize("made", ["before", "inside", "inside and closed"])
+def test_forgetting_the_watchers_context_for_another_page_quarantines(
+    driver, site, operation, made
+):
+    watcher = driver.watch()
+    page = driver.do(driver.browser.new_page()) if made == "before" else None
+    with suppress(OSError), driver.attempt(operation, watcher):
+        page = page or driver.do(driver.browser.new_page())
+        driver.do(page.goto(site.url))
+        buy(driver, page)
+        if "closed" in made:
+            driver.do(page.close())
+        raise OSError
+    driver.do(page.close())
+    assert (site.committed, operation.state) == (["/order"], QUARANTINED)
+
+
+def test_a_fenced_attempt_gets_its_context_no_more(driver, operation):
+    watcher = driver.watch()
+    with pytest.raises(AttemptSealedError), driver.attempt(operation, watcher) as attempt:
+        watcher.context(attempt)
+        operation.withdraw()
+        watcher.context(attempt)
+
+
+@pytest.mark.parametrize("driver", ["async"], indirect=True)
+def test_a_cancellation_during_the_exit_still_closes_the_context(driver, operation):
+    watcher = driver.watch(manual_marks=True)
+
+    async def main():
+        with suppress(asyncio.CancelledError):
+            async with operation.attempt(watcher):
+                asyncio.current_task().cancel()
+                raise OSError
+
+    driver.do(main())
+    assert (driver.browser.contexts, operation.state) == ([], QUARANTINED)

@@ -338,6 +338,7 @@ def test_a_missing_program_is_a_clear_error_and_no_effect(
         (["true"], {"kill_at": "p", "child_marks": False}, ValueError),
         (["true"], {"kill_at": "a\nb"}, ValueError),
         (["true"], {"child_marks": "no"}, TypeError),
+        (["true"], {"cwd": ""}, ValueError),
         (["true"], {"env": {"A=": ""}}, ValueError),
     ],
 )
@@ -373,3 +374,12 @@ process.run(["sh", "-c", script], timeout=60, operation=operation)"""
             InterruptionKind.CANCELLED,
             CLEAN,
         )
+
+
+def test_a_daemon_without_standard_streams_can_run_a_child():
+    code = """
+import os
+from recovery_evidence.adapters import process
+os.closerange(0, 3)
+os._exit(process.run(["sh", "-c", "echo a; exit 7"], timeout=30).returncode)"""
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 7

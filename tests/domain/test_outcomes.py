@@ -24,7 +24,7 @@ LABELS = (None, "clean", "SIGKILL", "X")
 PLAIN = {"attempt": None, "report": None, "observed": "X", "effect": BEFORE, "cleanup": CLEAN}
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def everything():
     rows = []
     for report, observed, announced, failed, causes, state in product(

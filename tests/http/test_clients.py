@@ -1,20 +1,23 @@
 """Each client's own traps."""
 
 import asyncio
+import copy
+import pickle
 import threading
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import aiohttp
+import httpcore
 import httpx
 import pytest
 import requests
 from requests.adapters import BaseAdapter, HTTPAdapter
-from urllib3 import Retry
+from urllib3 import ProxyManager, Retry
 
 from recovery_evidence.adapters.httpx import watch as watch_httpx
 from recovery_evidence.recording import AttemptSealedError
 from tests.support.clients import Aiohttp, AsyncHttpx, Httpx, Requests
-from tests.support.fault_server import Http2Server
+from tests.support.fault_server import Http2Server, Proxy
 from tests.support.journals import COMPLETED, QUARANTINED, READY
 
 each_method = pytest.mark.parametrize("method", ["POST", "PUT"])
@@ -88,12 +91,22 @@ def test_httpx_marks_at_once_if_its_private_names_have_moved(operation, serve, s
     assert operation.state is QUARANTINED
 
 
-def test_a_patched_httpx_transport_still_completes(operation, stack, monkeypatch):
-    monkeypatch.setattr(httpx.HTTPTransport, "handle_request", lambda *_: httpx.Response(200))
-    client = stack.enter_context(Httpx())
-    with operation.attempt(client.watch()):
+@pytest.mark.parametrize(
+    ("make", "cls", "method"),
+    [
+        (Httpx, httpx.HTTPTransport, "handle_request"),
+        (Httpx, httpcore.ConnectionPool, "handle_request"),
+        (Requests, HTTPAdapter, "send"),
+    ],
+)
+def test_a_mock_patched_onto_the_transport_marks_at_once(
+    operation, stack, monkeypatch, make, cls, method
+):
+    monkeypatch.setattr(cls, method, lambda *_, **__: 1 / 0)
+    client = stack.enter_context(make())
+    with pytest.raises(ZeroDivisionError), operation.attempt(client.watch()):
         client.send("POST", NOWHERE)
-    assert operation.state is COMPLETED
+    assert operation.state is QUARANTINED
 
 
 @pytest.mark.parametrize("added", ["before entry", "in the block"])
@@ -138,9 +151,13 @@ def test_one_httpx_request_can_serve_every_attempt(operation, serve, stack):
     assert (operation.state, server.commits) == (COMPLETED, 1)
 
 
-def test_a_thread_that_waited_for_the_pool_past_a_timeout_sends_nothing(operation, serve, stack):
+@pytest.mark.parametrize("at_once", [False, True])
+def test_a_thread_that_waited_for_the_pool_past_a_timeout_sends_nothing(
+    operation, serve, stack, at_once
+):
     client, server = stack.enter_context(Httpx(one_connection=True)), serve()
     watcher = client.watch(harmless=lambda request: request.method == "GET")
+    client.raw._transport._pool._http2 = at_once
     release, waiting = client.hold(f"{server.url}/hold"), threading.Event()
     client.raw.event_hooks["request"].insert(0, lambda _: waiting.set())
 
@@ -155,7 +172,7 @@ def test_a_thread_that_waited_for_the_pool_past_a_timeout_sends_nothing(operatio
             await sending
 
     asyncio.run(main())
-    assert (operation.state, server.seen) == (READY, [("GET", "/hold")])
+    assert (operation.state, server.seen) == (QUARANTINED if at_once else READY, [("GET", "/hold")])
 
 
 @each_method
@@ -248,16 +265,43 @@ def test_aiohttp_is_refused_if_its_private_names_have_moved(stack, monkeypatch, 
 
 
 @each_method
-def test_an_aiohttp_middleware_that_resends_is_stopped(operation, serve, stack, method):
+@pytest.mark.parametrize("fault", ["commit, reset", "commit, 502"])
+@pytest.mark.parametrize("given_to", ["session", "call"])
+def test_an_aiohttp_middleware_that_resends_is_stopped(
+    operation, serve, stack, method, fault, given_to
+):
     async def resend(request, handler):
         with suppress(aiohttp.ClientError):
-            return await handler(request)
+            (await handler(request)).close()
         return await handler(request)
 
-    client, server = stack.enter_context(Aiohttp(middlewares=[resend])), serve("commit, reset")
+    options = {given_to: {"middlewares": [resend]}}
+    client, server = stack.enter_context(Aiohttp(**options.get("session", {}))), serve(fault)
     with pytest.raises(AttemptSealedError, match="again"), operation.attempt(client.watch()):
-        client.send(method, server.url)
+        client.run(client.asend(method, server.url, **options.get("call", {})))
     assert (operation.state, server.commits) == (QUARANTINED, 1)
+
+
+def test_an_aiohttp_calls_own_auth_flow_may_send_new_credentials(operation, serve, stack):
+    async def sign_in(request, handler):
+        (await handler(request)).close()
+        request.headers["Authorization"] = "Bearer fresh"
+        return await handler(request)
+
+    client, server = stack.enter_context(Aiohttp()), serve("401")
+    with operation.attempt(client.watch()):
+        client.run(client.asend("POST", server.url, middlewares=[sign_in]))
+    assert (operation.state, server.commits) == (COMPLETED, 1)
+
+
+def test_a_websocket_handshake_is_never_harmless(operation, serve, stack):
+    async def connect():
+        await client.raw.ws_connect(serve().url)
+
+    client = stack.enter_context(Aiohttp())
+    with pytest.raises(client.errors), operation.attempt(client.watch(harmless=lambda _: True)):
+        client.run(connect())
+    assert operation.state is QUARANTINED
 
 
 def test_an_aiohttp_call_with_its_own_middlewares_still_marks(operation, serve, stack):
@@ -265,3 +309,43 @@ def test_an_aiohttp_call_with_its_own_middlewares_still_marks(operation, serve, 
     with pytest.raises(client.errors), operation.attempt(client.watch()):
         client.run(client.asend("PUT", server.url, middlewares=()))
     assert (operation.state, server.commits) == (QUARANTINED, 1)
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy, pickle.dumps])
+def test_a_watched_session_makes_no_unwatched_copy(stack, duplicate):
+    client = stack.enter_context(Requests())
+    client.watch()
+    with pytest.raises(TypeError, match="would not mark"):
+        duplicate(client.raw)
+
+
+def test_an_adapter_that_makes_its_own_proxy_pools_marks_at_once(operation, serve, stack):
+    class Fresh(HTTPAdapter):
+        def proxy_manager_for(self, proxy, **options):
+            return stack.enter_context(ProxyManager(proxy))
+
+    client = stack.enter_context(Requests(proxy=stack.enter_context(Proxy()).open().url))
+    client.raw.mount("http://", Fresh())
+    server = serve("commit, reset")
+    with pytest.raises(client.errors), operation.attempt(client.watch()):
+        client.send("POST", server.url)
+    assert (operation.state, server.commits) == (QUARANTINED, 1)
+
+
+def test_retries_inside_a_wrapping_adapter_are_refused_or_at_least_not_refuted(
+    operation, serve, stack
+):
+    inner = stack.enter_context(closing(HTTPAdapter(max_retries=3)))
+
+    class Wrapping(BaseAdapter):
+        send, close = staticmethod(inner.send), staticmethod(inner.close)
+
+    client, adapter = stack.enter_context(Requests()), Wrapping()
+    client.raw.mount("http://", adapter)
+    watcher = client.watch(not_processed=lambda response: response.status_code == 429)
+    with pytest.raises(requests.HTTPError), operation.attempt(watcher):
+        client.send("PUT", serve("commit, reset", "429").url)
+    assert operation.state is QUARANTINED
+    adapter.inner = inner
+    with pytest.raises(ValueError, match="max_retries=0"):
+        client.send("PUT", NOWHERE)

@@ -1,10 +1,13 @@
 """What `watch` promises in the same way for every client."""
 
 import contextvars
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 
 from recovery_evidence.recording import AttemptSealedError, manual
+from tests.support import LEAKY, MAYBE, wait_until
 from tests.support.journals import COMPLETED, QUARANTINED, READY, Worker, recover
 
 
@@ -97,3 +100,29 @@ def test_wrong_arguments_are_type_errors(client):
         client.adapter.watch(object())
     with pytest.raises(TypeError, match="^not_processed: expected a function"):
         client.watch(not_processed={429})
+
+
+def test_a_request_that_is_still_under_way_is_a_resource_not_reclaimed(client, serve, operation):
+    server = serve("commit, hang")
+    with ThreadPoolExecutor(1) as pool:
+        with suppress(TimeoutError), operation.attempt(client.watch()):
+            pool.submit(contextvars.copy_context().run, client.send, "POST", server.url)
+            wait_until(lambda: server.commits)
+            raise TimeoutError
+        server.closed.set()
+    assert (operation.evidence.effect, operation.evidence.cleanup) == (MAYBE, LEAKY)
+
+
+def test_a_block_that_moves_to_another_context_is_never_safe(client, serve, journal, operation):
+    server, watcher = serve("commit, reset"), client.watch()
+
+    def steps():
+        with operation.attempt(watcher):
+            yield
+            client.send("POST", server.url)
+
+    generator = steps()
+    with suppress(client.errors), journal.operation("outer").attempt(manual):
+        contextvars.copy_context().run(next, generator)
+        contextvars.copy_context().run(next, generator)
+    assert (server.commits, operation.state) == (1, QUARANTINED)

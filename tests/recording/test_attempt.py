@@ -322,3 +322,61 @@ def test_attempts_nest_32_deep_and_no_more(journal):
         with pytest.raises(AttemptRefusedError, match="at most 32"):
             succeed(journal.operation("deeper"))
     assert len(list(journal.operations(READY))) == 32
+
+
+def test_a_mark_that_was_only_tried_completes_nothing(run, operation):
+    @contextmanager
+    def flushes_late(attempt):
+        yield
+        with suppress(AttemptSealedError):
+            attempt.begin_effect()
+
+    assert run(manual, flushes_late) is None
+    assert (operation.state, operation.evidence.effect) == (QUARANTINED, MAYBE)
+
+
+def test_a_cleanup_that_fails_with_the_blocks_own_exception_has_failed(run, operation):
+    error = ConnectionResetError()
+
+    def stream(attempt):
+        stack = ExitStack()
+        stack.callback(raising(error), None)
+        return stack
+
+    assert run(manual, stream, block=raising(error)) is error
+    assert (operation.state, cause_names(operation)) == (QUARANTINED, ["ConnectionResetError"])
+
+
+@pytest.mark.parametrize("wrapping", ["cause", "group"])
+def test_an_observers_evidence_counts_also_when_it_is_wrapped(operation, wrapping):
+    inner = Interrupted(make_evidence(effect=MAYBE, cleanup=LEAKY))
+    error = ExceptionGroup("", [inner]) if wrapping == "group" else RuntimeError()
+    error.__cause__, inner.__cause__ = inner if wrapping == "cause" else None, error
+    worker = Worker(operation)
+    worker.end(error)
+    assert (operation.evidence.effect, operation.evidence.cleanup) == (MAYBE, LEAKY)
+
+
+def test_an_inner_attempt_that_is_still_open_is_a_resource_not_reclaimed(journal, operation):
+    worker = Worker(operation)
+    sibling, gate = worker.context.copy(), journal.operation("inner").attempt(manual)
+    inner = sibling.run(gate.__enter__)
+    worker.end(OSError())
+    assert (operation.evidence.effect, operation.evidence.cleanup) == (BEFORE, LEAKY)
+    with pytest.raises(AttemptSealedError):
+        inner.begin_effect()
+
+
+def test_a_generator_closed_from_another_task_does_not_seal_its_consumer(journal, operation):
+    async def stream():
+        async with operation.attempt(manual):
+            yield
+
+    async def main():
+        generator = stream()
+        await anext(generator)
+        await asyncio.ensure_future(generator.aclose())
+        succeed(journal.operation("unrelated"))
+
+    asyncio.run(main())
+    assert (operation.state, journal.operation("unrelated").state) == (READY, COMPLETED)

@@ -118,3 +118,19 @@ def test_frozen_and_pickled_exceptions_keep_their_link(journal, operation):
         raise Frozen(1)
     assert journal.retry_if()(caught.value)
     assert journal.retry_if()(pickle.loads(pickle.dumps(fail(operation, marked=False))))
+
+
+def test_an_exception_shared_with_a_quarantined_operation_is_not_retried(journal):
+    error = fail(journal.operation("held"), marked=True)
+    fail(journal.operation("ready"), marked=False, error=error)
+    assert journal.retry_if()(error) is False
+
+
+def test_a_hook_that_raises_the_error_again_is_not_its_own_cause(journal, operation):
+    def hook(error):
+        raise error
+
+    error = fail(operation, marked=False)
+    with pytest.raises(type(error)):
+        journal.retry_if(hook)(error)
+    assert error.__cause__ is None

@@ -1,12 +1,15 @@
 """Real processes, forks and kills on one SQLite journal."""
 
+import contextvars
 import multiprocessing
 import os
 import random
 import shutil
+import signal
 import socket
 import sqlite3
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 
 import pytest
@@ -167,6 +170,7 @@ def test_a_stale_snapshot_of_a_worker_killed_in_an_open_exchange_quarantines(pat
     succeed(journal.operation("done"))
     fail(journal.operation("ready"), marked=False)
     fail(journal.operation("held"), marked=True)
+    fail(journal.operation("gone"), marked=False)
     journal.operation("gone").withdraw()
     server, client = socket.socketpair()
 
@@ -222,3 +226,24 @@ def test_restoring_fences_a_live_owner_and_logs_each_new_quarantine(path, caplog
     with pytest.raises(AttemptSealedError):
         worker.attempt.begin_effect()
     assert ["'a' is quarantined at attempt 1 (restored)" in m for m in caplog.messages] == [True]
+
+
+def test_ctrl_c_at_any_moment_leaves_the_journal_usable(journal, seed):
+    def storm():
+        generator, effects = random.Random(seed), []
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+
+        def work(name):
+            signal.setitimer(signal.ITIMER_REAL, generator.uniform(1e-6, 2e-4))
+            for _ in range(10_000_000):
+                with suppress(AttemptRefusedError), journal.operation(name).attempt():
+                    effects.append(name)
+
+        for name in map(str, range(300)):
+            with suppress(KeyboardInterrupt):
+                contextvars.Context().run(work, name)
+        assert len(effects) == len(set(effects))
+        with ThreadPoolExecutor(1) as pool:  # another thread would meet a leaked lock
+            pool.submit(succeed, journal.operation("after")).result(30)
+
+    finish(start(storm))

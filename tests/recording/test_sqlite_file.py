@@ -20,7 +20,7 @@ from recovery_evidence.recording import (
     _sqlite_file,
     manual,
 )
-from tests.support import CLEAN, GOLDEN, MAYBE, make_evidence, python
+from tests.support import CLEAN, GOLDEN, MAYBE, command, make_evidence, python
 from tests.support.journals import (
     COMPLETED,
     QUARANTINED,
@@ -116,9 +116,18 @@ os._exit(0)"""
         (lambda path: (path.unlink(), sql(path, "CREATE TABLE t (x)")), "not a recovery-evidence"),
         (foreign_with_a_log, "not a recovery-evidence journal"),
         (lambda path: sql(path, "PRAGMA user_version = 2"), "has format 2, and this release reads"),
-        (lambda path: sql(path, "UPDATE operations SET state = 'ready'"), "state of .*corrupt"),
-        (lambda path: sql(path, "UPDATE operations SET state = '?'"), "state of .*corrupt"),
-        (lambda path: sql(path, "UPDATE operations SET evidence = '{}'"), "evidence of .*corrupt"),
+        (lambda path: sql(path, "UPDATE operations SET state = 'ready'"), "'held' is corrupt"),
+        (lambda path: sql(path, "UPDATE operations SET state = '?'"), "'held' is corrupt"),
+        (lambda path: sql(path, "UPDATE operations SET evidence = '{}'"), "'held' is corrupt"),
+        *[
+            (lambda path, change=change: sql(path, change), "'held' is corrupt")
+            for change in (
+                "UPDATE operations SET attempt = -1",
+                "UPDATE operations SET receipt = x'00'",
+                "UPDATE operations SET started_at = 1e300",
+            )
+        ],
+        (lambda path: sql(path, "ALTER TABLE operations RENAME marked TO market"), "marked"),
         (lambda path: sql(path, "DELETE FROM journal"), "corrupt"),
     ],
 )
@@ -150,7 +159,16 @@ def test_no_effect_starts_on_a_file_that_was_deleted_or_replaced(path, replaced)
     path.unlink()
     if replaced:
         shutil.copyfile(GOLDEN / "journal-v1.db", path)
-    with pytest.raises(JournalError, match="replaced" if replaced else "No such file"):
+    for _ in range(2):
+        with pytest.raises(JournalError, match="deleted or replaced"):
+            worker.attempt.begin_effect()
+
+
+def test_no_effect_starts_once_another_process_has_deleted_the_log(path):
+    worker = Worker(SqliteJournal(path).operation("a"))
+    path.read_bytes()  # closing any descriptor of a file drops this process's locks on it
+    assert command("list", "--journal", path).returncode == 0
+    with pytest.raises(JournalError, match="its log was deleted"):
         worker.attempt.begin_effect()
 
 
@@ -236,8 +254,7 @@ def test_marks_receipts_and_the_ways_out_are_synced(path):
         return level() == 2
 
     def level():
-        with journal._store._file as db:
-            return db.execute("PRAGMA synchronous").fetchone()[0]
+        return journal._store._file.use(lambda db: db.execute("PRAGMA synchronous").fetchone()[0])
 
     first, second = journal.operation("first"), journal.operation("second")
     fail(second, marked=False)

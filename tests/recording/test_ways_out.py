@@ -11,6 +11,7 @@ from recovery_evidence import InterruptionKind
 from recovery_evidence.recording import (
     AttemptRefusedError,
     AttemptSealedError,
+    JournalError,
     MemoryJournal,
     SqliteJournal,
     StateConflictError,
@@ -73,6 +74,8 @@ def test_committed_completes_with_a_receipt(operation, given, kept):
     with suppress(TypeError):
         worker.attempt.set_receipt(None)
     worker.end(OSError())
+    note = operation.history[0].notes[1]
+    assert (note.event, note.text) == ("receipt", "own")
     assert resolve(operation, committed=True, receipt=given) is COMPLETED
     assert (operation.receipt, operation.evidence.effect) == (kept, MAYBE)
     note = operation.history[0].notes[-1]
@@ -294,3 +297,44 @@ def test_a_withdrawal_racing_an_attempt_either_wins_for_good_or_is_refused(journ
         sys.setswitchinterval(interval)
     for operation in operations:
         assert operation.state is (WITHDRAWN if operation.name in withdrawn else COMPLETED)
+
+
+def test_a_withdrawal_from_a_signal_handler_mid_step_is_refused_and_not_lost(
+    operation, monkeypatch
+):
+    real, answers = _machine.start, []
+
+    def handler_runs_here(*arguments):
+        try:
+            answers.append(operation.withdraw())
+        except JournalError as error:
+            answers.append("signal handler" in str(error))
+        return real(*arguments)
+
+    monkeypatch.setattr(_machine, "start", handler_runs_here)
+    Worker(operation)
+    assert (answers, operation.state) == ([True], RUNNING)
+
+
+def test_committed_after_a_failed_cleanup_leaves_no_safe_evidence(operation):
+    fail(operation, leaking(KeyError()), marked=False)
+    resolve(operation, committed=True, cleanup=CLEAN)
+    assert (operation.evidence.effect, operation.evidence.cleanup) == (MAYBE, CLEAN)
+
+
+def test_a_withdrawn_operations_evidence_is_no_safer_than_a_late_result(operation):
+    zombie = released_zombie(operation)
+    operation.withdraw()
+    zombie.end()
+    evidence = operation.evidence
+    assert (operation.state, evidence.effect, evidence.kind) == (WITHDRAWN, MAYBE, EXIT)
+
+
+def test_an_earlier_attempts_late_evidence_is_not_shown_as_a_withdrawn_ones(operation):
+    zombie = Worker(operation)
+    recover(operation)
+    latest = Worker(operation)
+    operation.withdraw()
+    zombie.end(OSError())
+    latest.end()  # it was not interrupted, and did nothing
+    assert (operation.evidence, operation.history[1].evidence) == (None, None)

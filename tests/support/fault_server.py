@@ -176,7 +176,7 @@ class FaultServer(Listener):
             case "reset":
                 return reset(connection)
             case "hang":
-                self.closed.wait(30)
+                return not self.closed.wait(30)
             case "truncated body":
                 return answer(connection, 200, length=99)
             case "stalled body":

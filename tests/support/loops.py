@@ -53,7 +53,7 @@ def stamina_loop(predicate):
 
 def plain_loop(predicate):
     def decorate(function):
-        def run():  # noqa: RET503
+        def run():
             for left in reversed(range(TRIES)):
                 try:
                     return function()
@@ -61,7 +61,7 @@ def plain_loop(predicate):
                     if not (left and predicate(error)):
                         raise
 
-        async def run_async():  # noqa: RET503
+        async def run_async():
             for left in reversed(range(TRIES)):
                 try:
                     return await function()

@@ -1,4 +1,5 @@
 import asyncio
+import itertools
 import re
 from contextlib import suppress
 
@@ -178,3 +179,28 @@ def test_marking_too_late_retrying_blindly_and_never_retrying_are_caught():
             check_at_most_once(run)
     with pytest.raises(AssertionError, match="first failed connect was not retried"):
         check_at_most_once(charging(journal, plain_loop(lambda _: False)))
+
+
+def test_a_loop_that_goes_wrong_only_after_many_safe_failures_is_caught():
+    def run(task):
+        for number in itertools.count():
+            try:
+                return task()
+            except Interrupted as error:
+                if not by_the_rule(error) and number < 7:
+                    raise
+
+    with pytest.raises(AssertionError, match="called the task again"):
+        check_retry_loop(run)
+
+
+def test_a_run_that_reconnects_but_then_never_commits_is_caught():
+    def run(service):
+        try:
+            service.connect()
+        except ConnectionError:
+            return service.connect()
+        return service.commit()
+
+    with pytest.raises(AssertionError, match="nothing was committed"):
+        check_at_most_once(run)

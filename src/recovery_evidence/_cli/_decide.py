@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+from collections.abc import Iterator
 from contextlib import nullcontext
 
 from .. import InterruptionEvidence, RetryDisposition, decide, explain, wire
@@ -30,27 +31,34 @@ def _run(arguments: argparse.Namespace) -> int:
     return max([_decide_file(path, arguments.json) for path in arguments.files])
 
 
+class _BadInput(Exception):
+    """Keeps a failure to read apart from a failure to print."""
+
+
 def _decide_file(path: str, as_json: bool) -> int:
-    label = "standard input" if path == "-" else path
+    statuses = set()
+    try:
+        for evidence, live in _records(path):
+            statuses.add(_report(evidence, as_json))
+            if live:
+                sys.stdout.flush()
+        if not statuses:
+            raise _BadInput("expected at least one record, but it is empty")
+    except (_BadInput, wire.WireError) as error:
+        return complain(f"{'standard input' if path == '-' else path}: {error}")
+    return max(statuses)
+
+
+def _records(path: str) -> Iterator[tuple[InterruptionEvidence, bool]]:
     if path == "-" and sys.stdin is None:
-        return complain(f"{label}: it is closed")
-    status = None
+        raise _BadInput("it is closed")
     try:
         with nullcontext(sys.stdin.buffer) if path == "-" else open(path, "rb") as file:
             live = not file.seekable()
             for evidence in wire.read(file):
-                status = max(status or EXIT_OK, _report(evidence, as_json))
-                if live:
-                    sys.stdout.flush()
-    except BrokenPipeError:
-        raise
+                yield evidence, live
     except OSError as error:
-        return complain(f"{label}: {error.strerror}")
-    except wire.WireError as error:
-        return complain(f"{label}: {error}")
-    if status is None:
-        return complain(f"{label}: expected at least one record, but it is empty")
-    return status
+        raise _BadInput(error.strerror) from error
 
 
 def _report(evidence: InterruptionEvidence, as_json: bool) -> int:

@@ -123,7 +123,8 @@ def _advice(
                 shlex.join(["recovery-evidence", "release", f"--journal={journal_path}"]),
             ),
         ]
-    last = max(history, key=lambda attempt: attempt.id.number)
+    # A late result can add an attempt that a restored journal had lost. That one is not current.
+    last = [history[0], *(each for each in history if each.notes[0].event == "started")][-1]
     finding = ("--attempt", str(last.id.number), "--note", "what you checked")
     if state is OperationState.RUNNING:
         gone = f"pid {last.pid} on {last.host} has exited, and nothing it started can still act"

@@ -15,6 +15,7 @@ with needs_extra("aiohttp"):
 __all__ = ["watch"]
 
 _Request = aiohttp.ClientRequest | aiohttp.TraceRequestHeadersSentParams
+_CHALLENGES = (401, 407)
 
 _hop: ContextVar[tuple[Hop, aiohttp.ClientRequest] | None] = ContextVar(
     "recovery_evidence.aiohttp", default=None
@@ -52,6 +53,9 @@ class _Watcher(HttpWatcher):
         self._session = session
         self._config = aiohttp.TraceConfig()
         self._config.on_request_headers_sent.append(self._before_headers)  # despite its name
+        self._config.on_request_redirect.append(_forget_last_hop)
+        self._config.on_request_end.append(_forget_last_hop)
+        self._config.on_request_exception.append(_forget_last_hop)
         self._config.freeze()
         self._prepare()
         # A new list: the caller's own may serve other sessions too.
@@ -83,11 +87,14 @@ class _Watcher(HttpWatcher):
             response = await handler(request)
         finally:
             _hop.reset(token)
+            hop.landed()
         try:
             hop.answered(response)
         except BaseException:
             response.close()
             raise
+        if response.status in _CHALLENGES:
+            hop.may_have_acted = False  # an auth flow may go on, and the mark still stands
         return response
 
     async def _before_headers(
@@ -96,11 +103,25 @@ class _Watcher(HttpWatcher):
         call: SimpleNamespace,
         sent: aiohttp.TraceRequestHeadersSentParams,
     ) -> None:
+        last: Hop | None = getattr(call, "hop", None)
+        credentials = sent.headers.get("Authorization")
         hop, request = _hop.get() or (None, None)
         if hop is None or request is None or request.headers is not sent.headers:
-            Hop(self, sent).before_first_byte()  # this call brought middlewares of its own
-            return
-        if getattr(call, "hop", hop).unanswered:
-            refuse_resend()
-        call.hop = hop
+            # This call brought middlewares of its own, so we see no response. New credentials
+            # are then the only sign of an auth flow.
+            hop = Hop(self, sent)
+            if last is not None and credentials != call.credentials:
+                last.may_have_acted = False
+        if last is not None:
+            last.landed()
+            if last.may_have_acted:
+                refuse_resend()
+        call.hop, call.credentials = hop, credentials
         hop.before_first_byte()
+
+
+async def _forget_last_hop(
+    session: aiohttp.ClientSession, call: SimpleNamespace, _: object
+) -> None:
+    if last := vars(call).pop("hop", None):
+        last.landed()

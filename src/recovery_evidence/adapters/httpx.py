@@ -6,7 +6,7 @@ from typing import Any
 from typing_extensions import override
 
 from .._extras import needs_extra
-from ._http import Hook, Hop, HttpWatcher
+from ._http import Hook, Hop, HttpWatcher, is_unpatched
 
 with needs_extra("httpx"):
     import httpx
@@ -53,6 +53,8 @@ class _Trace:
             opens_tunnel = info["request"].method == b"CONNECT" and self._method != "CONNECT"
             if not opens_tunnel:
                 self.hop.before_first_byte()
+        elif event.endswith(".failed"):
+            self.hop.landed()
 
 
 class _AsyncTrace(_Trace):
@@ -116,9 +118,14 @@ class _Watcher(HttpWatcher):
 
 def _shows_first_byte(client: Any, url: httpx.URL) -> bool:
     """Only httpx's own transport traces. Under HTTP/2, a slow trace corrupts other streams."""
+    method = "handle_async_request" if isinstance(client, httpx.AsyncClient) else "handle_request"
     try:
         transport = client._transport_for_url(url)
-        own = type(transport) in (httpx.HTTPTransport, httpx.AsyncHTTPTransport)
-        return own and transport._pool._http2 is False
+        return (
+            type(transport) in (httpx.HTTPTransport, httpx.AsyncHTTPTransport)
+            and is_unpatched(transport, method, "httpx")
+            and is_unpatched(transport._pool, method, "httpcore")
+            and transport._pool._http2 is False
+        )
     except AttributeError:  # these are private, and may move
         return False

@@ -1,16 +1,15 @@
 """Marks for requests. Needs the `requests` extra."""
 
-import inspect
 import threading
 from collections.abc import Callable
 from contextvars import ContextVar
 from functools import cache
-from typing import Any
+from typing import Any, NoReturn
 
 from typing_extensions import override
 
 from .._extras import needs_extra
-from ._http import Hook, Hop, HttpWatcher
+from ._http import Hook, Hop, HttpWatcher, is_unpatched
 
 with needs_extra("requests"):
     import requests
@@ -23,6 +22,9 @@ __all__ = ["watch"]
 
 _hop: ContextVar[Hop | None] = ContextVar("recovery_evidence.requests", default=None)
 _hooking = threading.Lock()
+
+# An adapter with its own version of any of these may use connections that have no hook.
+_ROUTING = ("send", "get_connection_with_tls_context", "proxy_manager_for", "cert_verify")
 
 
 def watch(
@@ -54,7 +56,7 @@ class _Watcher(HttpWatcher):
         self._session = session
         self._prepare()
         self._theirs = vars(session).get("get_adapter")
-        vars(session)["get_adapter"] = self._get_adapter
+        vars(session).update(get_adapter=self._get_adapter, __getstate__=_refuse_copy)
 
     @override
     def _is_installed(self) -> bool:
@@ -89,7 +91,7 @@ class _WatchedAdapter:
         vars(self).update(_watcher=watcher, _adapter=adapter)
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._adapter, name)
+        return getattr(object.__getattribute__(self, "_adapter"), name)
 
     @override
     def __setattr__(self, name: str, value: object) -> None:
@@ -105,16 +107,28 @@ class _WatchedAdapter:
             response = self._adapter.send(request, **options)
         finally:
             _hop.reset(token)
+            hop.landed()
         vars(response)["connection"] = self  # auth flows send their next request through this
-        hop.answered(response)
+        resends = getattr(getattr(response.raw, "retries", None), "history", ())
+        try:
+            hop.answered(response, speaks_for_all=not resends)
+        except BaseException:
+            response.close()
+            raise
         return response
+
+
+def _refuse_copy() -> NoReturn:
+    raise TypeError("a watched session cannot be copied or pickled: the copy would not mark")
 
 
 def _refuse_retries(adapter: BaseAdapter) -> None:
     # Even "connect errors only" is unsafe: behind a proxy, urllib3 takes a reset for one.
-    retries = getattr(adapter, "max_retries", 0)
-    if getattr(retries, "total", retries) != 0:
-        raise ValueError("a watched session must not resend by itself: set max_retries=0")
+    wrapped = [each for each in vars(adapter).values() if isinstance(each, BaseAdapter)]
+    for each in (adapter, *wrapped):
+        retries = getattr(each, "max_retries", 0)
+        if getattr(retries, "total", retries) != 0:
+            raise ValueError("a watched session must not resend by itself: set max_retries=0")
 
 
 def _hook_connections(adapter: BaseAdapter, request: Any, proxies: Any) -> bool:
@@ -131,14 +145,11 @@ def _hook_connections(adapter: BaseAdapter, request: Any, proxies: Any) -> bool:
         pools = manager.pool_classes_by_scheme
         if not all(isinstance(pool, type) for pool in pools.values()):
             return False
-        hooked = {scheme: _hooked(pool) for scheme, pool in pools.items()}
+        hooked = {scheme: _hooked_pool(pool) for scheme, pool in pools.items()}
         if hooked != pools:
             manager.pool_classes_by_scheme = hooked
             manager.clear()  # the connections pooled so far have no hook
-    return all(
-        inspect.getattr_static(adapter, name) is vars(HTTPAdapter)[name]
-        for name in ("send", "get_connection_with_tls_context")
-    )
+    return all(is_unpatched(adapter, method, "requests") for method in _ROUTING)
 
 
 class _MarksFirst:
@@ -153,10 +164,14 @@ class _MarksFirst:
         super().request(*arguments, **options)  # type: ignore[misc]
 
 
+def _hooked_pool(pool: Any) -> Any:
+    plain = vars(pool).get("_unhooked", pool)
+    return _subclass(plain, plain.ConnectionCls)  # which recorders such as vcrpy swap
+
+
 @cache
-def _hooked(pool: Any) -> Any:
-    connection = pool.ConnectionCls
+def _subclass(pool: type, connection: type) -> type:
     if issubclass(connection, _MarksFirst):
         return pool
     marking = type(connection.__name__, (_MarksFirst, connection), {})
-    return type(pool.__name__, (pool,), {"ConnectionCls": marking})
+    return type(pool.__name__, (pool,), {"ConnectionCls": marking, "_unhooked": pool})

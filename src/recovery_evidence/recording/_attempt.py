@@ -1,8 +1,10 @@
 """A running attempt: its marks and facts, and how they reach the attempts around it."""
 
 import threading
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from contextvars import ContextVar
+from functools import partial
 from typing import NoReturn, final
 
 from .. import AttemptId, Cause, CleanupFacts, InterruptionKind
@@ -10,8 +12,8 @@ from .._bounds import MAX_NESTING, MAX_TEXT_CHARS
 from .._checks import check_text, check_type
 from . import _machine, _process
 from ._errors import AttemptRefusedError, AttemptSealedError, JournalError
-from ._facts import ALL_FACTS, UNFINALIZED, both
-from ._model import Claim
+from ._facts import ALL_FACTS, NO_FACTS, UNFINALIZED, UNRECLAIMED, both
+from ._model import Claim, Record, Step
 from ._store import Store, log_change, take_step
 
 # An attempt's phases, in order. The last two are both ends; only one is a success.
@@ -23,8 +25,22 @@ NOTHING_TO_RELEASE = nullcontext()
 
 def current_attempt() -> "Attempt | None":
     """This context's innermost attempt, or None if there is none or that one has ended."""
-    attempt = _current.get()
+    attempt = _innermost()
     return attempt if attempt is not None and attempt._phase < _ENDED else None
+
+
+def _innermost() -> "Attempt | None":
+    """An ended attempt stays in the contexts copied from its own, and seals their leftover work.
+
+    It stays in its own context only by accident, as when a generator is closed from another task.
+    A token works in that context alone, so it tells the two apart.
+    """
+    while (attempt := _current.get()) is not None and attempt._phase >= _ENDED:
+        try:
+            _current.reset(attempt._token)
+        except (ValueError, RuntimeError):
+            break
+    return attempt
 
 
 def manual(attempt: "Attempt") -> AbstractContextManager[None]:
@@ -59,7 +75,9 @@ class Attempt:
 
     __slots__ = (
         "_claim",
+        "_doubted",
         "_facts",
+        "_inners",
         "_kind",
         "_lock",
         "_marks",
@@ -73,7 +91,7 @@ class Attempt:
 
     def __init__(self, store: Store, name: str, scope: str | None, intent: str | None) -> None:
         self._pid = _process.pid
-        outer = _current.get()
+        outer = _current.get() and _innermost()
         self._outers: tuple[Attempt, ...] = ()
         self._lock: threading.RLock = threading.RLock()
         if outer is not None:
@@ -82,12 +100,16 @@ class Attempt:
         self._phase = _ENTERING
         self._promised = False
         self._marks = 0  # those that stand
+        self._doubted = False  # an effect may have begun, though no mark was granted
+        self._inners = 0  # open attempts inside this one
         self._facts = ALL_FACTS
         self._kind: InterruptionKind | None = None
         first = Claim(name, 1, scope, intent, next(_process.tokens))
         claim = store.apply(name, _machine.start, first)[1].claim
         assert claim is not None
         self._claim: Claim = claim
+        if outer is not None:
+            self._count_as_inner(+1)
         self._token = _current.set(self)
 
     def _nest_in(self, outer: "Attempt") -> None:
@@ -96,6 +118,11 @@ class Attempt:
             raise AttemptRefusedError(f"attempts nest at most {MAX_NESTING} deep")
         if self._outers and outer._pid == self._pid:
             self._lock = outer._lock  # so that a mark lands on all of them or on none
+
+    def _count_as_inner(self, change: int) -> None:
+        with self._lock:
+            for outer in self._outers:
+                outer._inners += change
 
     def __repr__(self) -> str:
         return f"<Attempt {self._claim.number} of {self._claim.operation!r}>"
@@ -138,14 +165,17 @@ class Attempt:
         self, *, kind: InterruptionKind | None = None, cleanup: CleanupFacts | None = None
     ) -> None:
         """Name the interruption's kind, or lower the cleanup facts. Nothing raises them again."""
-        if self._phase >= _ENDED or self._pid != _process.pid:
+        if self._pid != _process.pid:
             self._refuse()
-        if cleanup is not None:
-            self._lower(cleanup if type(cleanup) is CleanupFacts else UNFINALIZED)
-            check_type("cleanup", cleanup, CleanupFacts)
-        if kind is not None:
-            check_type("kind", kind, InterruptionKind)
-            self._kind = kind
+        with self._lock:
+            if self._phase >= _ENDED:
+                self._refuse()
+            if cleanup is not None:
+                self._lower(cleanup if type(cleanup) is CleanupFacts else UNFINALIZED)
+                check_type("cleanup", cleanup, CleanupFacts)
+            if kind is not None:
+                check_type("kind", kind, InterruptionKind)
+                self._kind = kind
 
     def _chain(self) -> "tuple[Attempt, ...]":
         """The attempts that a mark here counts for, outermost first.
@@ -165,22 +195,15 @@ class Attempt:
         if self._pid != _process.pid:
             raise AttemptSealedError(f"{self!r} belongs to the process that this one forked from")
         if self._phase == _EXITING:
-            self._count_mark(self._chain())
+            self._doubt()
         raise AttemptSealedError(f"{self!r} has ended, so no effect may begin in its context")
 
-    def _count_mark(self, attempts: "tuple[Attempt, ...]") -> None:
-        """A mark that can be neither refused nor refuted. The count holds if the write fails."""
+    def _doubt(self) -> None:
+        """Count a mark that was not granted. It forbids a retry, but proves no success."""
         with self._lock:
-            for attempt in attempts:
-                attempt._marks += 1
-                claim = attempt._claim
-                with suppress(JournalError):
-                    if attempt._pid != _process.pid:  # its owner sees a receipt, but not our count
-                        take_step(
-                            attempt._store, claim.operation, _machine.set_receipt, claim, None
-                        )
-                    else:
-                        take_step(attempt._store, claim.operation, _machine.count_mark, claim)
+            for attempt in self._chain():
+                attempt._doubted = True
+                attempt._write_if_possible(_machine.count_mark)
 
     def _record_effect(self, receipt: str | None) -> None:
         forked = self._pid != _process.pid
@@ -189,10 +212,19 @@ class Attempt:
         claim = self._claim
         with self._lock:
             self._marks += 1
-            self._count_mark(tuple(each for each in self._outers if each._phase != _COMPLETED))
+            for outer in self._outers:
+                outer._marks += 1
+                if outer._pid != _process.pid:  # its owner sees a receipt, but not our count
+                    outer._write_if_possible(partial(_machine.set_receipt, text=None))
+                elif outer._phase != _COMPLETED:
+                    outer._write_if_possible(_machine.count_mark)
             take_step(self._store, claim.operation, _machine.set_receipt, claim, receipt)
             if forked or self._phase > _OPEN:
                 self._refuse()
+
+    def _write_if_possible(self, step: Callable[[Record, Claim], Step]) -> None:
+        with suppress(JournalError):  # the count in memory still reaches the attempt's end
+            take_step(self._store, self._claim.operation, step, self._claim)
 
     def _lower(self, facts: CleanupFacts) -> None:
         with self._lock:
@@ -209,7 +241,6 @@ class Attempt:
     def _seal(self) -> bool:
         """False in a forked child, which must leave the parent's attempt alone."""
         if self._pid != _process.pid:
-            self._leave_context()
             return False
         self._phase = _EXITING  # a mark already under way holds the lock, which `_end` awaits
         return True
@@ -217,29 +248,31 @@ class Attempt:
     def _end(self, raised: bool, kind: InterruptionKind, causes: tuple[Cause, ...]) -> None:
         store, claim = self._store, self._claim
         with self._lock:
-            self._phase = _ENDED
-            try:
-                if self._marks and not raised:  # `end` would get here too, but this is the hot path
-                    before, after, event = store.apply(claim.operation, _machine.complete, claim)
-                    if event is not None and event.late:
-                        log_change(claim.operation, before, after, event)
-                    else:
-                        self._phase = _COMPLETED
+            if self._inners:
+                self._lower(UNRECLAIMED)
+            if self._marks and not raised:  # `end` would get here too, but this is the hot path
+                before, after, event = store.apply(claim.operation, _machine.complete, claim)
+                if event is not None and event.late:
+                    self._phase = _ENDED
+                    log_change(claim.operation, before, after, event)
                 else:
-                    ending = (raised, self._marks > 0, self._kind or kind, self._facts, causes)
-                    take_step(store, claim.operation, _machine.end, claim, *ending)
-            except BaseException:
-                self._lower(UNFINALIZED)
-                raise
+                    self._phase = _COMPLETED
+            else:
+                marked = self._marks > 0 or self._doubted
+                ending = (raised or marked, marked, self._kind or kind, self._facts, causes)
+                take_step(store, claim.operation, _machine.end, claim, *ending)
+                self._phase = _ENDED
 
-    def _leave_context(self) -> None:
-        innermost = _current.get()
-        if innermost is self:
+    def _leave(self) -> None:
+        """Always last, also if the end was never recorded."""
+        if self._pid == _process.pid:
+            if self._phase < _ENDED:
+                self._lower(NO_FACTS)
+                self._phase = _ENDED
+            if self._outers:
+                self._count_as_inner(-1)
+        if _current.get() is self:
             try:  # noqa: SIM105
                 _current.reset(self._token)
             except ValueError:
                 pass  # a copy of the context that we entered in
-        elif innermost is not None and self in innermost._outers:
-            # Blocks in generators can end out of order. The next one in restores for both.
-            nested = (*innermost._outers, innermost)
-            nested[nested.index(self) + 1]._token = self._token

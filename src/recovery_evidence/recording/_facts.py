@@ -5,6 +5,7 @@ from .. import CleanupFacts
 ALL_FACTS = CleanupFacts(context_closed=True, resources_reclaimed=True, evidence_finalized=True)
 NO_FACTS = CleanupFacts(context_closed=False, resources_reclaimed=False, evidence_finalized=False)
 UNCLEAN = CleanupFacts(context_closed=False, resources_reclaimed=False, evidence_finalized=True)
+UNRECLAIMED = CleanupFacts(context_closed=True, resources_reclaimed=False, evidence_finalized=True)
 UNFINALIZED = CleanupFacts(context_closed=True, resources_reclaimed=True, evidence_finalized=False)
 
 

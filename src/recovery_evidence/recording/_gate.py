@@ -85,14 +85,21 @@ class Gate:
         traceback: TracebackType | None,
     ) -> None:
         attempt = self._attempt or self._not_open()
-        if attempt._seal():
-            failures: tuple[BaseException, ...] = ()
-            for manager in self._entered[::-1]:
-                try:
-                    manager.__exit__(cls, error, traceback)
-                except BaseException as failure:
-                    failures += (failure,)
-            self._finish(attempt, error, failures)
+        try:
+            if attempt._seal():
+                failures: tuple[BaseException, ...] = ()
+                for manager in self._entered[::-1]:
+                    try:
+                        manager.__exit__(cls, error, traceback)
+                    except BaseException as failure:
+                        failures += (failure,)
+                if error is None and not failures:
+                    attempt._end(False, _UNKNOWN, ())
+                else:
+                    self._end_badly(attempt, error, failures)
+        finally:
+            self._attempt = None
+            attempt._leave()
 
     async def __aexit__(
         self,
@@ -101,17 +108,28 @@ class Gate:
         traceback: TracebackType | None,
     ) -> None:
         attempt = self._attempt or self._not_open()
-        if attempt._seal():
-            failures: tuple[BaseException, ...] = ()
-            for manager in self._entered[::-1]:
-                try:
-                    if isinstance(manager, AbstractAsyncContextManager):
-                        await manager.__aexit__(cls, error, traceback)
-                    else:
-                        manager.__exit__(cls, error, traceback)
-                except BaseException as failure:
-                    failures += (failure,)
-            self._finish(attempt, error, failures)
+        try:
+            if attempt._seal():
+                failures = await self._exit_watchers_async(cls, error, traceback)
+                if error is None and not failures:
+                    attempt._end(False, _UNKNOWN, ())
+                else:
+                    self._end_badly(attempt, error, failures)
+        finally:
+            self._attempt = None
+            attempt._leave()
+
+    async def _exit_watchers_async(self, *raised: Any) -> tuple[BaseException, ...]:
+        failures: tuple[BaseException, ...] = ()
+        for manager in self._entered[::-1]:
+            try:
+                if isinstance(manager, AbstractAsyncContextManager):
+                    await manager.__aexit__(*raised)
+                else:
+                    manager.__exit__(*raised)
+            except BaseException as failure:
+                failures += (failure,)
+        return failures
 
     def _claim(self) -> Attempt:
         if self._attempt is not None:
@@ -132,36 +150,24 @@ class Gate:
     def _not_open(self) -> NoReturn:
         raise StateConflictError(f"operation {self._name!r} has no open attempt here to end")
 
-    def _finish(
+    def _end_badly(
         self, attempt: Attempt, error: BaseException | None, failures: tuple[BaseException, ...]
     ) -> None:
-        self._attempt = None
-        try:
-            if error is None and not failures:
-                attempt._end(False, _UNKNOWN, ())
-            else:
-                self._finish_badly(attempt, error, failures)
-        finally:
-            attempt._leave_context()
-
-    def _finish_badly(
-        self, attempt: Attempt, error: BaseException | None, failures: tuple[BaseException, ...]
-    ) -> None:
-        # A watcher that raises the block's own exception again has not failed.
+        if failures:
+            attempt._lower(UNCLEAN)
+        # Closing a broken stream can raise the very exception that the block did.
         failures = tuple(each for each in failures if each is not error)
         errors = failures if error is None else (error, *failures)
         winner = next(filter(_raised.is_cancellation, failures), errors[0])
         _raised.link(winner, self._name, attempt._claim.token)
-        if failures:
-            attempt._lower(UNCLEAN)
+        for observed in _raised.carried_evidence(errors):
+            attempt._lower(observed.cleanup)
+            if observed.effect is ExternalEffectDisposition.MAY_HAVE_COMMITTED:
+                attempt._doubt()
         kind = _raised.kind_of(errors[0])
         causes = tuple(Cause.from_exception(each, describe=self._describe) for each in errors)
         if isinstance(error, Interrupted):
-            observed = error.evidence
-            kind, causes = observed.kind, observed.causes + causes[1:]
-            attempt._lower(observed.cleanup)
-            if observed.effect is ExternalEffectDisposition.MAY_HAVE_COMMITTED:
-                attempt._count_mark(attempt._chain())
+            kind, causes = error.evidence.kind, error.evidence.causes + causes[1:]
         try:
             attempt._end(error is not None, kind, causes)
         except JournalError as trouble:

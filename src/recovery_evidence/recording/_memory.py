@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterator
 from time import time
 
 from . import _process
+from ._errors import JournalError
 from ._machine import NEW
 from ._model import COMPLETED, READY, OperationState, Record, Step
-from ._store import A, Change, Stamped
+from ._store import REENTERED, A, Change, Stamped
 
 
 class _Entry:
@@ -21,8 +22,9 @@ class _Entry:
 class MemoryStore:
     def __init__(self, keep: int) -> None:
         self._keep = keep
-        # Re-entrant: the garbage collector can end an abandoned attempt in the middle of a step.
+        # A signal handler or a finalizer can run in the middle of a step, and take one itself.
         self._lock = threading.RLock()
+        self._stepping: str | None = None
         self._held: dict[str, _Entry] = {}
         self._forgettable: OrderedDict[str, _Entry] = OrderedDict()  # oldest first
         _process.pause_around_forks(self)
@@ -47,32 +49,38 @@ class MemoryStore:
 
     def apply(self, name: str, step: Callable[[Record, A], Step], argument: A) -> Change:
         with self._lock:
-            held = self._held.get(name)
-            entry = held or self._forgettable.get(name)
-            before = NEW if entry is None else entry.record
-            after, event = step(before, argument)
-            if event is None:
-                return before, after, None
-            stamped = (event, event.late or after.claim, time(), _process.host, _process.pid)
-            known = entry is not None
-            if entry is None:
-                entry = _Entry()
-                entry.events = [stamped]
-            else:
-                entry.events.append(stamped)
-            entry.record = after
-            # Each move adds before it removes, so Ctrl-C in between cannot lose the name.
-            if after.state is COMPLETED or after.state is READY:
-                self._forgettable[name] = entry
-                if held:
-                    del self._held[name]
-                if len(self._forgettable) > self._keep:
-                    self._forgettable.popitem(False)
-            elif not held:
-                self._held[name] = entry
-                if known:
-                    del self._forgettable[name]
-        return before, after, event
+            if name == self._stepping:
+                raise JournalError(REENTERED)
+            interrupted = self._stepping
+            try:
+                self._stepping = name
+                held = self._held.get(name)
+                entry = held or self._forgettable.get(name)
+                before = NEW if entry is None else entry.record
+                after, event = step(before, argument)
+                if event is None:
+                    return before, after, None
+                stamped = (event, event.late or after.claim, time(), _process.host, _process.pid)
+                if entry is None:
+                    entry = _Entry()
+                    entry.events = [stamped]
+                else:
+                    entry.events.append(stamped)
+                entry.record = after
+                # Each move adds before it removes, so Ctrl-C in between cannot lose the name.
+                if after.state is COMPLETED or after.state is READY:
+                    self._forgettable[name] = entry
+                    if held:
+                        del self._held[name]
+                    if len(self._forgettable) > self._keep:
+                        self._forgettable.popitem(False)
+                elif not held:
+                    self._held[name] = entry
+                    if before is not NEW:
+                        self._forgettable.pop(name, None)
+                return before, after, event
+            finally:
+                self._stepping = interrupted
 
     def scan(self, state: OperationState | None) -> Iterator[tuple[str, str | None]]:
         with self._lock:

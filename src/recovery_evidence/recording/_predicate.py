@@ -8,11 +8,12 @@ from .. import Cause
 from .._checks import wrong_type
 from . import _machine, _raised
 from ._errors import AttemptRefusedError, JournalError
-from ._model import READY
+from ._model import QUARANTINED, READY, OperationState
 from ._store import Store, logger, take_step
 
 ErrorTypes = type[BaseException] | tuple[type[BaseException], ...]
 Hook = Callable[[Exception], bool]
+_Links = tuple[tuple[str, int], ...]
 
 
 def make_predicate(
@@ -28,8 +29,8 @@ def make_predicate(
             )
         if not _is_failure(error):
             return False
-        link = _raised.linked(error) or _link_of_cause(error)
-        if link is None or not _is_ready(store, *link):
+        links = _raised.links(error) or _links_of_cause(error)
+        if not links or not _is_ready(store, links):
             return False
         try:
             answer = hook(error)
@@ -38,7 +39,7 @@ def make_predicate(
         except Exception as failure:
             if failure is error:
                 raise
-            name, token = link
+            name, token = links[-1]
             try:
                 cause = Cause.from_exception(failure, describe=describe)
                 take_step(store, name, _machine.add_cause, token, cause)
@@ -68,19 +69,26 @@ def _is_failure(error: BaseException) -> TypeGuard[Exception]:
     )
 
 
-def _link_of_cause(error: Exception) -> tuple[str, int] | None:
+def _links_of_cause(error: Exception) -> _Links:
     cause = error.__cause__
     if cause is None:
-        return None
+        return ()
     # asyncio's timeouts cancel the block and then raise TimeoutError: that cancellation is over.
     timed_out = isinstance(error, TimeoutError) and type(cause).__name__ == "CancelledError"
-    return _raised.linked(cause) if timed_out or _is_failure(cause) else None
+    return _raised.links(cause) if timed_out or _is_failure(cause) else ()
 
 
-def _is_ready(store: Store, name: str, token: int) -> bool:
+def _is_ready(store: Store, links: _Links) -> bool:
     try:
-        record = store.load(name)
+        *others, last = [_state_after(store, name, token) for name, token in links]
     except JournalError as trouble:
-        logger.error("operation %r is not retried: %s", name, trouble)
+        logger.error("operation %r is not retried: %s", links[-1][0], trouble)
         return False
-    return record.state is READY and record.claim is not None and record.claim.token == token
+    # Tasks that await one future share its exception, and we cannot tell whose loop is asking.
+    return last is READY and QUARANTINED not in others
+
+
+def _state_after(store: Store, name: str, token: int) -> OperationState | None:
+    """None if that attempt is not the latest."""
+    record = store.load(name)
+    return record.state if record.claim is not None and record.claim.token == token else None

@@ -1,13 +1,15 @@
 """What recording reads from an exception, and the one thing that it writes on one."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 
-from .. import InterruptionKind
+from .. import InterruptionEvidence, InterruptionKind
+from .._bounds import MAX_NESTING
+from ._errors import Interrupted
 
 Describe = Callable[[BaseException], str | None]
 
 # The link lives on the exception, so that a journal holds on to no exception or frame.
-_LINK = "_recovery_evidence_attempt"
+_LINK = "_recovery_evidence_attempts"
 
 
 def is_cancellation(error: BaseException) -> bool:
@@ -21,10 +23,27 @@ def kind_of(error: BaseException) -> InterruptionKind:
     return InterruptionKind.TIMEOUT if isinstance(error, TimeoutError) else InterruptionKind.ERROR
 
 
+def carried_evidence(errors: Iterable[BaseException]) -> Iterator[InterruptionEvidence]:
+    """From every `Interrupted` among the errors, their explicit causes and their groups."""
+    pending, seen = list(errors), set()
+    while pending:
+        error = pending.pop()
+        if id(error) not in seen:
+            seen.add(id(error))
+            if isinstance(error, Interrupted):
+                yield error.evidence
+            if isinstance(error, BaseExceptionGroup):
+                pending += error.exceptions
+            if error.__cause__ is not None:
+                pending.append(error.__cause__)
+
+
 def link(error: BaseException, name: str, token: int) -> None:
-    """Note the attempt that `error` ended. An outer attempt overwrites an inner one."""
-    vars(error)[_LINK] = (name, token)
+    """Note an attempt that `error` ended."""
+    vars(error)[_LINK] = (*links(error), (name, token))[-MAX_NESTING:]
 
 
-def linked(error: BaseException) -> tuple[str, int] | None:
-    return vars(error).get(_LINK)
+def links(error: BaseException) -> tuple[tuple[str, int], ...]:
+    """The attempts that `error` ended. Of nested ones, the outermost is last."""
+    found: tuple[tuple[str, int], ...] = vars(error).get(_LINK, ())
+    return found

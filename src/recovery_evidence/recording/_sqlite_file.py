@@ -4,34 +4,43 @@ import os
 import sqlite3
 import threading
 import time
+from collections.abc import Callable
 from pathlib import Path
-from types import TracebackType
+from typing import TypeVar, TypeVarTuple
 
 from .._bounds import MAX_LOCK_WAIT_SECONDS
 from . import _process
 from ._errors import JournalError
 from ._sqlite_format import APPLICATION_ID, FORMAT, PAGE_BYTES, SCHEMA
+from ._store import REENTERED
+
+_T = TypeVar("_T")
+_Ts = TypeVarTuple("_Ts")
 
 _SMALLEST_DATABASE_BYTES = 512
 _RETRY_SECONDS = 0.005
 
 
 class JournalFile:
-    """`with file as db` lends the connection to one thread. Faults leave as `JournalError`."""
+    """Lends the connection to one call at a time. Faults leave as `JournalError`."""
 
     def __init__(self, path: str | os.PathLike[str], create: bool) -> None:
         self._db: sqlite3.Connection | None = None
-        self._lock = threading.Lock()
-        self._paused = False
-        self._synced: bool | None = None
         if os.fspath(path) in ("", ":memory:"):
             raise ValueError("path: expected a file; for a journal in memory use MemoryJournal")
         self._path = os.path.realpath(path)
+        self._log_path = self._path + "-wal"
         self._create = create
-        self._identity: tuple[int, int] | None = None
+        self._lock = threading.RLock()
+        self._busy = False
+        self._paused = False
+        self._synced: bool | None = None
+        self._inode: int | None = None
+        self._log_inode: int | None = None
+        self._pid = 0
         _process.pause_around_forks(self)
-        with self:
-            self._create = False  # from now on, a missing file is a lost history
+        self.use(lambda db: None)
+        self._create = False  # from now on, a missing file is a lost history
 
     def __del__(self) -> None:
         self._disconnect()
@@ -39,54 +48,71 @@ class JournalFile:
     def error(self, problem: object) -> JournalError:
         return JournalError(f"journal {self._path!r}: {problem}")
 
-    def __enter__(self) -> sqlite3.Connection:
-        if not self._lock.acquire(True, MAX_LOCK_WAIT_SECONDS):
-            raise self.error(f"locked for more than {MAX_LOCK_WAIT_SECONDS} seconds")
+    def use(self, work: Callable[[sqlite3.Connection, *_Ts], _T], *arguments: *_Ts) -> _T:
+        # Lock and flag are taken inside their `try`, so that Ctrl-C cannot leave them taken.
         try:
-            if self._db is None:
-                self._connect()
-            elif self._pid != os.getpid():
-                raise self.error("it was open during a fork that bypassed Python's fork hooks")
-        except BaseException as error:
-            self.__exit__(type(error), error, None)
-            raise
-        assert self._db is not None
-        return self._db
-
-    def __exit__(
-        self, cls: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
-    ) -> None:
-        if error is None:
-            self._lock.release()
-            return
-        try:
-            if self._db is not None and self._db.in_transaction:
-                self._disconnect()  # rolls back, even where a ROLLBACK statement would fail
-        finally:
-            self._lock.release()
-        if isinstance(error, sqlite3.Error):
+            if not self._lock.acquire(True, MAX_LOCK_WAIT_SECONDS):
+                raise self.error(f"locked for more than {MAX_LOCK_WAIT_SECONDS} seconds")
+            if self._busy:
+                raise self.error(REENTERED)
+            try:
+                self._busy = True
+                if self._db is not None and self._pid != os.getpid():
+                    raise self.error("it was open during a fork that bypassed Python's fork hooks")
+                return work(self._db or self._connect(), *arguments)
+            except BaseException:
+                if self._db is not None and self._db.in_transaction:
+                    self._disconnect()  # rolls back, even where a ROLLBACK statement would fail
+                raise
+            finally:
+                self._busy = False
+        except (sqlite3.Error, UnicodeDecodeError) as error:
             raise self.error(error) from error
-        if isinstance(error, OSError):
+        except OSError as error:
+            if error.errno is None:  # not the file system's, but a signal handler's timeout
+                raise
             raise self.error(error.strerror) from error
+        finally:
+            try:  # noqa: SIM105
+                self._lock.release()
+            except RuntimeError:
+                pass  # it was never taken
 
     def prepare_commit(self, db: sqlite3.Connection, *, synced: bool) -> None:
         """Choose how the next write is committed. A synced one makes all before it durable."""
-        if synced:
-            self._check_identity()  # a mark in a deleted file would protect nobody
         if synced is not self._synced:
             self._synced = None  # unknown, should this be interrupted
             db.execute("PRAGMA synchronous = FULL" if synced else "PRAGMA synchronous = NORMAL")
             self._synced = synced
 
+    def confirm_commit(self) -> None:
+        if self._synced:
+            self.check_still_there()
+
+    def check_still_there(self) -> None:
+        """A mark in a deleted file protects nobody.
+
+        The log gets deleted if this process loses its locks, which any plain open and close of
+        the file does, and another process then takes itself for the last user.
+        """
+        try:
+            inodes = os.stat(self._path).st_ino, os.stat(self._log_path).st_ino
+        except FileNotFoundError:
+            inodes = None
+        if inodes != (self._inode, self._log_inode):
+            raise self.error("the file or its log was deleted or replaced while it was open")
+
     def close(self) -> None:
         with self._lock:
+            if self._busy:
+                raise self.error(REENTERED)
             self._disconnect()
 
     def before_fork(self) -> None:
         # A child inherits SQLite's belief that it holds the file's locks, but not the locks.
         # That would mislead even its new connections, so none may be open across a fork.
         self._paused = self._lock.acquire(timeout=2 * MAX_LOCK_WAIT_SECONDS)
-        if self._paused:
+        if self._paused and not self._busy:
             self._disconnect()
 
     def after_fork(self) -> None:
@@ -98,13 +124,6 @@ class JournalFile:
         if db is not None:
             db.close()
 
-    def _check_identity(self) -> None:
-        status = os.stat(self._path)
-        identity = status.st_dev, status.st_ino
-        if self._identity not in (None, identity):
-            raise self.error("the file was replaced since this journal was opened")
-        self._identity = identity
-
     def _open(self, mode: str) -> sqlite3.Connection:
         return sqlite3.connect(
             f"{Path(self._path).as_uri()}?mode={mode}",
@@ -114,7 +133,7 @@ class JournalFile:
             check_same_thread=False,
         )
 
-    def _connect(self) -> None:
+    def _connect(self) -> sqlite3.Connection:
         self._inspect_without_writing()
         db = self._open("rwc" if self._create else "rw")
         try:
@@ -127,7 +146,11 @@ class JournalFile:
                         db.execute(statement)
                 db.execute("COMMIT")
             self._use_wal(db)
-            self._check_identity()
+            self._is_blank(db)  # a read, which opens the log
+            inode, self._log_inode = os.stat(self._path).st_ino, os.stat(self._log_path).st_ino
+            if self._inode not in (None, inode):
+                raise self.error("the file was replaced since this journal was opened")
+            self._inode = inode
         except BaseException:
             db.close()
             raise
@@ -135,13 +158,14 @@ class JournalFile:
         self._pid = os.getpid()
         self._synced = None
         self._db = db
+        return db
 
     def _inspect_without_writing(self) -> None:
         if self._create and not os.path.exists(self._path):
             return
         if 0 < os.stat(self._path).st_size < _SMALLEST_DATABASE_BYTES:
             raise self.error("file is not a database")  # SQLite would overwrite a single byte
-        if os.path.exists(self._path + "-wal"):
+        if os.path.exists(self._log_path):
             # Closing a writable connection would fold that log into someone else's database.
             db = self._open("ro")
             try:

@@ -9,6 +9,8 @@ from ._model import QUARANTINED, Claim, Event, OperationState, Record, Step
 
 logger = logging.getLogger("recovery_evidence")
 
+REENTERED = "the journal was used from a signal handler or finalizer in the middle of a step"
+
 A = TypeVar("A")
 _P = ParamSpec("_P")
 

@@ -52,8 +52,8 @@ class _ServiceCase(Case[str]):
             return f"the service committed {self._commits} times"
         if self.history[:1] == [_CONNECT] and self._connects < 2:
             return "a first failed connect was not retried"
-        if not self.faults and not self._commits:
-            return "nothing was committed, though nothing failed"
+        if list(self.faults) in ([], [_CONNECT]) and not self._commits:
+            return "nothing was committed, though commit() would have worked"
         return None
 
 
@@ -68,7 +68,7 @@ def check_at_most_once(run: Callable[[Any], object], *, seed: int = 0, cases: in
         run,
         _ServiceCase,
         singles=_FAULTS,
-        draw=lambda generator: generator.choice(_FAULTS),
+        draw=lambda generator, length: generator.choices(_FAULTS, k=length),
         seed=seed,
         cases=cases,
     )

@@ -80,9 +80,9 @@ def check_retry_loop(run: Callable[[Any], object], *, seed: int = 0, cases: int 
     singles: list[_Fault] = [None, *all_states()]
     safe = states_with(RetryDisposition.SAFE_TO_RETRY)
 
-    def draw(generator: random.Random) -> _Fault:
-        # Mostly safe faults, or a good loop would never get to a script's later ones.
-        pools: list[Sequence[_Fault]] = [safe, safe, safe, singles, singles, [None]]
-        return generator.choice(generator.choice(pools))
+    def draw(generator: random.Random, length: int) -> list[_Fault]:
+        # Only safe faults lead a good loop on to the next.
+        last = generator.choice(singles) if generator.random() < 0.8 else None
+        return [*generator.choices(safe, k=length - 1), last]
 
     search("check_retry_loop", run, _LoopCase, singles=singles, draw=draw, seed=seed, cases=cases)

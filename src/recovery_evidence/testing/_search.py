@@ -15,7 +15,7 @@ from .._checks import check_int, wrong_type
 _F = TypeVar("_F")
 _T = TypeVar("_T")
 
-_MOST_FAULTS = 4
+_MOST_FAULTS = 12
 
 
 class _Runaway(BaseException):
@@ -65,7 +65,7 @@ def search(
     make_case: Callable[[Sequence[_F], bool], Case[_F]],
     *,
     singles: Sequence[_F],
-    draw: Callable[[random.Random], _F],
+    draw: Callable[[random.Random, int], list[_F]],
     seed: int,
     cases: int,
 ) -> None:
@@ -90,13 +90,13 @@ def search(
 
 
 def _scripts(
-    singles: Sequence[_F], draw: Callable[[random.Random], _F], seed: int
+    singles: Sequence[_F], draw: Callable[[random.Random, int], list[_F]], seed: int
 ) -> Iterator[list[_F]]:
     yield []
     yield from ([fault] for fault in singles)
     generator = random.Random(seed)
     while True:
-        yield [draw(generator) for _ in range(generator.randint(2, _MOST_FAULTS))]
+        yield draw(generator, generator.randint(2, _MOST_FAULTS))
 
 
 def _smaller(faults: list[_F], singles: Sequence[_F]) -> Iterator[list[_F]]:

@@ -4,6 +4,7 @@ It is written once, as coroutines. `as_async` gives the async API's view of a Pl
 """
 
 import asyncio
+import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -20,6 +21,8 @@ _READS = ("GET", "HEAD", "OPTIONS")
 _POLL_SECONDS = 0.01
 _PAGE_PATIENCE_SECONDS = 0.5  # a page may be busy for good, and only the kind is at stake
 _UNRECORDED = CleanupFacts(context_closed=True, resources_reclaimed=True, evidence_finalized=False)
+
+_watched: weakref.WeakSet[object] = weakref.WeakSet()  # every watcher's contexts
 
 
 class Session:
@@ -46,6 +49,7 @@ class Session:
 
     def listen(self, context: Any) -> None:
         self.context = context
+        _watched.add(context)
         context.on("close", self._on_close)
         context.on("request", self._on_request)
         context.on("page", self._on_page)
@@ -57,9 +61,27 @@ class Session:
             self._report(None, closed=False, reclaimed=False)
 
     def mark(self) -> None:
-        if not self._marked:
-            self._attempt.begin_effect()
-            self._marked = True
+        self._attempt.begin_effect()
+        self._marked = True
+
+    def watch_for_strays(self, browser: Any) -> Callable[[], None]:
+        """A block that never takes its context may be using pages that nobody watches.
+
+        Gives the function to call at the exit, which counts a mark if there were any.
+        """
+        used = [context for context in browser.contexts if context.pages]
+
+        def on_context(context: Any) -> None:
+            context.once("page", lambda _: used.append(context))
+
+        def conclude() -> None:
+            browser.remove_listener("context", on_context)
+            used.extend(context for context in browser.contexts if context.pages)
+            if any(context not in _watched for context in used):
+                self._on_write(None)
+
+        browser.on("context", on_context)
+        return conclude
 
     def _on_close(self, _: object) -> None:
         self._closed = True
@@ -78,21 +100,27 @@ class Session:
     def _on_write(self, _: object) -> None:
         # Only a net: events get lost around a crash, so seeing no write proves nothing.
         try:
-            self.mark()
+            if not self._marked:
+                self.mark()
         except (AttemptSealedError, JournalError):
             with suppress(AttemptSealedError):
                 self._attempt.report(cleanup=_UNRECORDED)
 
     async def close(self) -> None:
-        closed_by_others = reclaimed = False
-        with suppress(TimeoutError):
-            async with asyncio.timeout(MAX_CLEANUP_SECONDS):
-                await self._settle()
-                closed_by_others = self._closed
-                with suppress(Error):  # what counts is the close event
-                    await self._as_async(self.context).close()
-                await _until(lambda: self._closed)
-                reclaimed = await _answers(self._browser) or await self._outlive()
+        deadline = asyncio.get_running_loop().time() + MAX_CLEANUP_SECONDS
+        reclaimed = False
+        try:
+            with suppress(TimeoutError):
+                async with asyncio.timeout_at(deadline):
+                    await self._settle()
+        finally:  # a cancellation must not leave the pages running
+            closed_by_others = self._closed
+            with suppress(TimeoutError):
+                async with asyncio.timeout_at(deadline):
+                    with suppress(Error):  # what counts is the close event
+                        await self._as_async(self.context).close()
+                    await _until(lambda: self._closed)
+                    reclaimed = await _answers(self._browser) or await self._outlive()
         self._report(self._kind(closed_by_others), closed=self._closed, reclaimed=reclaimed)
 
     async def _settle(self) -> None:

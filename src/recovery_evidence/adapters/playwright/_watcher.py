@@ -44,8 +44,21 @@ class _Watcher(Generic[_Context]):
         except BaseException as error:
             session.failed_to_open(error)
             raise
+
+    @contextmanager
+    def _lending(self, attempt: Attempt, session: Session) -> Iterator[None]:
+        conclude = None if self._manual_marks else session.watch_for_strays(self._browser)
         self._sessions[attempt] = session
         attempt.promise_marks()
+        try:
+            yield
+        except async_api.Error as error:
+            session.error = error
+            raise
+        finally:
+            del self._sessions[attempt]
+            if conclude is not None:
+                conclude()
 
 
 class SyncWatcher(_Watcher[sync_api.BrowserContext]):
@@ -57,12 +70,9 @@ class SyncWatcher(_Watcher[sync_api.BrowserContext]):
             run(session.greet())
             session.listen(self._browser.new_context(**self._options))
         try:
-            yield
-        except async_api.Error as error:
-            session.error = error
-            raise
+            with self._lending(attempt, session):
+                yield
         finally:
-            del self._sessions[attempt]
             run(session.close())
 
 
@@ -73,12 +83,9 @@ class AsyncWatcher(_Watcher[async_api.BrowserContext]):
             await session.greet()
             session.listen(await self._browser.new_context(**self._options))
         try:
-            yield
-        except async_api.Error as error:
-            session.error = error
-            raise
+            with self._lending(attempt, session):
+                yield
         finally:
-            del self._sessions[attempt]
             await session.close()
 
 

@@ -8,7 +8,7 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
@@ -48,6 +48,15 @@ class Job:
         return json.dumps(job).encode() + b"\n"
 
 
+def _socket_pair() -> Iterator[socket.socket]:
+    """Above 2, even in a daemon that closed those: the supervisor's streams will take them."""
+    import fcntl  # absent where `run` is refused, and importing us must still work there
+
+    for end in socket.socketpair():
+        with end:
+            yield socket.socket(fileno=fcntl.fcntl(end, fcntl.F_DUPFD_CLOEXEC, 3))
+
+
 class Child:
     """`news` gathers what the supervisor said. Without a `status`, nobody saw the child end."""
 
@@ -67,8 +76,8 @@ class Child:
         """Returns, or raises, only once the child and its descendants were stopped or given up."""
         with ExitStack() as stack:
             self._selector = stack.enter_context(selectors.DefaultSelector())
-            self._control, their_control = map(stack.enter_context, socket.socketpair())
-            self._channel, their_channel = map(stack.enter_context, socket.socketpair())
+            self._control, their_control = map(stack.enter_context, _socket_pair())
+            self._channel, their_channel = map(stack.enter_context, _socket_pair())
             self._channel.setblocking(False)
             theirs = (their_control.fileno(), their_channel.fileno())
             supervisor = subprocess.Popen(

@@ -126,6 +126,8 @@ def _job(
     variables.pop(_FD_VARIABLE, None)  # ours, if we are someone's child too
     if child_marks:
         variables[_FD_VARIABLE] = _FD
+    if cwd is not None and not _encode("cwd", cwd):
+        raise ValueError("cwd: expected a folder, or None")
     return Job(words, None if cwd is None else _encode("cwd", cwd), variables, child_marks)
 
 
