@@ -14,6 +14,7 @@ from contextlib import closing, suppress
 
 import pytest
 
+from recovery_evidence import InterruptionKind
 from recovery_evidence.recording import (
     AlreadyCompletedError,
     AttemptRefusedError,
@@ -203,6 +204,7 @@ def test_a_stale_snapshot_of_a_worker_killed_in_an_open_exchange_quarantines(pat
         assert (evidence.effect, evidence.cleanup) == (MAYBE, NO_FACTS)
         note = journal.operation(name).history[0].notes[-1]
         assert (note.event, note.evidence) == ("restored", evidence)
+    assert journal.operation("open").evidence.kind is InterruptionKind.UNKNOWN
     assert journal.operation("held").evidence.causes[0].name == "OSError"
     assert journal.operation("lost").state is QUARANTINED
     with pytest.raises(

@@ -1,6 +1,6 @@
 """A running attempt: its marks and facts, and how they reach the attempts around it."""
 
-import threading
+from _thread import RLock  # what threading.RLock() gives, less a call on the hot path
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from contextvars import ContextVar
@@ -20,7 +20,6 @@ from ._store import Store, log_change, take_step
 _ENTERING, _OPEN, _EXITING, _ENDED, _COMPLETED = range(5)
 
 _current: "ContextVar[Attempt | None]" = ContextVar("recovery_evidence.attempt", default=None)
-NOTHING_TO_RELEASE = nullcontext()
 
 
 def current_attempt() -> "Attempt | None":
@@ -46,27 +45,28 @@ def _innermost() -> "Attempt | None":
 def manual(attempt: "Attempt") -> AbstractContextManager[None]:
     """A watcher that is your promise: you mark every effect, and release what you acquire."""
     attempt.promise_marks()
-    return NOTHING_TO_RELEASE
+    return nullcontext()
 
 
 @final
 class Mark:
     """Stands for one effect that may have begun. `Attempt.begin_effect` makes them."""
 
-    __slots__ = ("_attempts",)
+    __slots__ = ("_outers", "_own")
 
-    def __init__(self, attempts: "tuple[Attempt, ...]") -> None:
-        self._attempts = attempts
+    def __init__(self, own: "Attempt", outers: "tuple[Attempt, ...]") -> None:
+        self._own: Attempt | None = own  # None once refuted
+        self._outers = outers
 
     def refute(self) -> None:
         """Say that the outside system confirmed it did nothing. Void once the attempt ends."""
-        for own in self._attempts[-1:]:
-            if own._pid == _process.pid:
-                with own._lock:
-                    attempts, self._attempts = self._attempts, ()
-                    if own._phase < _ENDED:
-                        for attempt in attempts:
-                            attempt._marks -= 1
+        own = self._own
+        if own is not None and own._pid == _process.pid:
+            with own._lock:
+                if self._own is own and own._phase < _ENDED:
+                    self._own = None
+                    for attempt in (*self._outers, own):
+                        attempt._marks -= 1
 
 
 @final
@@ -93,7 +93,7 @@ class Attempt:
         self._pid = _process.pid
         outer = _current.get() and _innermost()
         self._outers: tuple[Attempt, ...] = ()
-        self._lock: threading.RLock = threading.RLock()
+        self._lock = RLock()
         if outer is not None:
             self._nest_in(outer)
         self._store = store
@@ -144,13 +144,12 @@ class Attempt:
         with self._lock:
             if self._phase > _OPEN:
                 self._refuse()
-            attempts = self._open_chain() if self._outers else (self,)
-            for attempt in attempts:
-                claim = attempt._claim
-                attempt._store.apply(claim.operation, _machine.mark, claim)
-            for attempt in attempts:
-                attempt._marks += 1
-        return Mark(attempts)
+            outers = self._outers and self._mark_outers()
+            self._store.apply(self._claim.operation, _machine.mark, self._claim)
+            self._marks += 1
+            for outer in outers:
+                outer._marks += 1
+        return Mark(self, outers)
 
     def set_receipt(self, text: str) -> None:
         """Durably record that the effect happened. The text is stored as given: no secrets."""
@@ -184,12 +183,14 @@ class Attempt:
         """
         return tuple(each for each in (*self._outers, self) if each._phase != _COMPLETED)
 
-    def _open_chain(self) -> "tuple[Attempt, ...]":
-        chain = self._chain()
-        for attempt in reversed(chain):
-            if attempt._phase > _OPEN or attempt._pid != _process.pid:
-                attempt._refuse()
-        return chain
+    def _mark_outers(self) -> "tuple[Attempt, ...]":
+        outers = self._chain()[:-1]
+        for outer in reversed(outers):
+            if outer._phase > _OPEN or outer._pid != _process.pid:
+                outer._refuse()
+        for outer in outers:
+            outer._store.apply(outer._claim.operation, _machine.mark, outer._claim)
+        return outers
 
     def _refuse(self) -> NoReturn:
         if self._pid != _process.pid:
@@ -208,7 +209,7 @@ class Attempt:
     def _record_effect(self, receipt: str | None) -> None:
         forked = self._pid != _process.pid
         if forked:
-            self._lock = threading.RLock()  # the parent's may have been held at the fork
+            self._lock = RLock()  # the parent's may have been held at the fork
         claim = self._claim
         with self._lock:
             self._marks += 1

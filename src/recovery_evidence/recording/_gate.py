@@ -7,7 +7,7 @@ from typing import Any, NoReturn, final
 
 from .. import Cause, ExternalEffectDisposition, InterruptionKind
 from . import _raised
-from ._attempt import NOTHING_TO_RELEASE, Attempt
+from ._attempt import Attempt, manual
 from ._errors import AttemptInProgressError, Interrupted, JournalError, StateConflictError
 from ._facts import UNCLEAN
 from ._store import Store, logger
@@ -32,6 +32,8 @@ class Gate:
         "_watchers",
     )
 
+    _entered: tuple[Any, ...]  # the last one first
+
     def __init__(
         self,
         store: Store,
@@ -53,9 +55,10 @@ class Gate:
         attempt = self._claim()
         try:
             for watcher in self._watchers:
-                manager: Any = watcher(attempt)
-                if manager is not NOTHING_TO_RELEASE:
-                    self._enter_sync(manager)
+                if watcher is manual:  # the hot path, with nothing to enter or exit
+                    attempt._promised = True
+                else:
+                    self._enter_sync(watcher(attempt))
             attempt._open()
         except BaseException as error:
             self.__exit__(type(error), error, error.__traceback__)
@@ -69,7 +72,7 @@ class Gate:
                 manager = watcher(attempt)
                 if isinstance(manager, AbstractAsyncContextManager):
                     await manager.__aenter__()
-                    self._entered += (manager,)
+                    self._entered = (manager, *self._entered)
                 else:
                     self._enter_sync(manager)
             attempt._open()
@@ -88,7 +91,7 @@ class Gate:
         try:
             if attempt._seal():
                 failures: tuple[BaseException, ...] = ()
-                for manager in self._entered[::-1]:
+                for manager in self._entered:
                     try:
                         manager.__exit__(cls, error, traceback)
                     except BaseException as failure:
@@ -121,7 +124,7 @@ class Gate:
 
     async def _exit_watchers_async(self, *raised: Any) -> tuple[BaseException, ...]:
         failures: tuple[BaseException, ...] = ()
-        for manager in self._entered[::-1]:
+        for manager in self._entered:
             try:
                 if isinstance(manager, AbstractAsyncContextManager):
                     await manager.__aexit__(*raised)
@@ -135,7 +138,7 @@ class Gate:
         if self._attempt is not None:
             raise AttemptInProgressError(f"{self._attempt!r} is still inside this block")
         attempt = self._attempt = Attempt(self._store, self._name, self._scope, self._intent)
-        self._entered: tuple[Any, ...] = ()
+        self._entered = ()
         return attempt
 
     def _enter_sync(self, manager: Any) -> None:
@@ -145,7 +148,7 @@ class Gate:
                 "an async one needs `async with`"
             )
         manager.__enter__()
-        self._entered += (manager,)
+        self._entered = (manager, *self._entered)
 
     def _not_open(self) -> NoReturn:
         raise StateConflictError(f"operation {self._name!r} has no open attempt here to end")

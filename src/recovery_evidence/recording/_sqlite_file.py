@@ -35,8 +35,7 @@ class JournalFile:
         self._busy = False
         self._paused = False
         self._synced: bool | None = None
-        self._inode: int | None = None
-        self._log_inode: int | None = None
+        self._inodes: tuple[int, int] | None = None
         self._pid = 0
         _process.pause_around_forks(self)
         self.use(lambda db: None)
@@ -96,11 +95,16 @@ class JournalFile:
         the file does, and another process then takes itself for the last user.
         """
         try:
-            inodes = os.stat(self._path).st_ino, os.stat(self._log_path).st_ino
+            intact = self._read_inodes() == self._inodes and os.access(self._log_path, os.F_OK)
         except FileNotFoundError:
-            inodes = None
-        if inodes != (self._inode, self._log_inode):
+            intact = False
+        if not intact:
             raise self.error("the file or its log was deleted or replaced while it was open")
+
+    def _read_inodes(self) -> tuple[int, int]:
+        # SQLite deletes the log's index with the log. A stat of the log itself would do too,
+        # but on Linux it slows the commits that follow.
+        return os.stat(self._path).st_ino, os.stat(self._path + "-shm").st_ino
 
     def close(self) -> None:
         with self._lock:
@@ -147,10 +151,10 @@ class JournalFile:
                 db.execute("COMMIT")
             self._use_wal(db)
             self._is_blank(db)  # a read, which opens the log
-            inode, self._log_inode = os.stat(self._path).st_ino, os.stat(self._log_path).st_ino
-            if self._inode not in (None, inode):
+            inodes = self._read_inodes()
+            if self._inodes is not None and self._inodes[0] != inodes[0]:
                 raise self.error("the file was replaced since this journal was opened")
-            self._inode = inode
+            self._inodes = inodes
         except BaseException:
             db.close()
             raise

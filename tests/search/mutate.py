@@ -1,0 +1,111 @@
+"""Mutation testing of the domain and the state machine, gated on the results.
+
+Run `python -m tests.search.mutate`, with the `search` dependency group. It works on a copy.
+mutmut exits 0 whatever survives, and skips properties and module constants, so this reads its
+results, adds those mutants itself, and fails on any survivor that is not listed as equivalent.
+"""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import tomllib
+from pathlib import Path
+
+from tests.support import ROOT
+
+# Pieces of mutated lines that cannot change behaviour, each with its reason.
+EQUIVALENT = {
+    "(text is None) and False": "None then fails inside the try, which also gives None",
+    "(describe is None) and False": "calling None fails inside the try, which also gives None",
+    "Record(COMPLETED, claim, False, True,": "no step reads `marked` once completed",
+    "Record(COMPLETED, claim, True, False,": "no step reads `happened` once completed",
+    "state=COMPLETED, happened=False,": "no step reads `happened` once completed",
+    "state=COMPLETED, receipt=receipt, evidence=evidence": "no step reads `happened` once completed",
+}
+
+# What mutmut skips: (file, original, mutated).
+EXTRA = [
+    ("_values.py", "return facts.context_closed and", "return"),
+    ("_values.py", "and facts.resources_reclaimed and", "and"),
+    ("_values.py", " and facts.evidence_finalized", ""),
+    ("_rule.py", "_REMEDIES[self]", "_REMEDIES[QuarantineReason.ATTEMPT_MISMATCH]"),
+    ("_rule.py", ".INTERRUPTED_BEFORE_EXTERNAL_EFFECT", ".MAY_HAVE_COMMITTED"),
+    (
+        "_rule.py",
+        "_SAFE = RetryDisposition.SAFE_TO_RETRY",
+        "_SAFE = RetryDisposition.QUARANTINE_REQUIRED",
+    ),
+    ("_rule.py", "= RetryDisposition.QUARANTINE_REQUIRED", "= RetryDisposition.SAFE_TO_RETRY"),
+    ("_outcomes.py", '_CLEAN = "clean"', '_CLEAN = "X"'),
+    (
+        "recording/_machine.py",
+        "effect=_MAYBE, cleanup=NO_FACTS",
+        "effect=_BEFORE, cleanup=NO_FACTS",
+    ),
+    (
+        "recording/_machine.py",
+        "effect=_MAYBE, cleanup=NO_FACTS",
+        "effect=_MAYBE, cleanup=UNFINALIZED",
+    ),
+    ("recording/_machine.py", "kind=InterruptionKind.UNKNOWN,", "kind=InterruptionKind.ERROR,"),
+    ("recording/_machine.py", "NEW = Record(READY)", "NEW = Record(RUNNING)"),
+    ("recording/_machine.py", "MAYBE_LOST = Record(QUARANTINED", "MAYBE_LOST = Record(READY"),
+    ("recording/_model.py", "marked: Final[bool] = False", "marked: Final[bool] = True"),
+    ("recording/_model.py", "happened: Final[bool] = False", "happened: Final[bool] = True"),
+]
+
+
+def run(folder, *arguments, **variables):
+    environment = os.environ | {"PYTHONPATH": str(folder / "src")} | variables
+    command = [sys.executable, "-m", *arguments]
+    return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+
+
+def tests_pass(folder, **variables):
+    settings = tomllib.loads((folder / "pyproject.toml").read_text())["tool"]["mutmut"]
+    arguments = settings["pytest_add_cli_args_test_selection"] + settings["pytest_add_cli_args"]
+    return run(folder, "pytest", "-x", *arguments, **variables).returncode == 0
+
+
+def mutmut_survivors(folder):
+    result = run(folder, "mutmut", "run")
+    exit_codes = {}
+    for meta in folder.glob("mutants/**/*.meta"):
+        exit_codes |= json.loads(meta.read_text())["exit_code_by_key"]
+    if not exit_codes or None in exit_codes.values() or not tests_pass(folder / "mutants"):
+        sys.exit(f"mutmut did not finish, or the tests fail unmutated:\n{result.stdout[-2000:]}")
+    print(len(exit_codes), "mutants from mutmut", flush=True)
+    # Only 1 is a plain kill. mutmut runs a subset of the tests, so try the rest against all.
+    for name in (name for name, code in exit_codes.items() if code != 1):
+        if tests_pass(folder / "mutants", MUTANT_UNDER_TEST=name):
+            diff = run(folder, "mutmut", "show", name).stdout.splitlines()
+            yield f"{name}: " + " ".join(line[1:].strip() for line in diff if line.startswith("+ "))
+
+
+def extra_survivors(folder):
+    print(len(EXTRA), "more for properties and constants", flush=True)
+    for name, original, mutated in EXTRA:
+        path = folder / "src" / "recovery_evidence" / name
+        source = path.read_text()
+        if source.count(original) != 1:
+            sys.exit(f"{original!r} does not stand exactly once in {name}")
+        path.write_text(source.replace(original, mutated))
+        if tests_pass(folder, PYTHONDONTWRITEBYTECODE="1"):
+            yield f"{name}: {mutated}"
+        path.write_text(source)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        copy = Path(scratch)
+        for part in ("src", "tests"):
+            shutil.copytree(ROOT / part, copy / part, ignore=shutil.ignore_patterns("__pycache__"))
+        shutil.copy(ROOT / "pyproject.toml", copy)
+        survivors = [*extra_survivors(copy), *mutmut_survivors(copy)]
+    harmful = [each for each in survivors if not any(piece in each for piece in EQUIVALENT)]
+    print(len(survivors) - len(harmful), "survivors are equivalent")
+    print(len(harmful), "survivors change behaviour", *harmful, sep="\n" if harmful else " ")
+    sys.exit(bool(harmful))
