@@ -11,6 +11,7 @@ import logging
 import os
 import random
 import sqlite3
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -93,7 +94,10 @@ def imports(folder):
 
     def importing(module):
         code = f"from time import perf_counter as c; t = c(); import {module}; print(c() - t)"
-        return lambda: float(subprocess.check_output([sys.executable, "-c", code], env=environment))
+        command = [sys.executable, "-c", code]
+        return lambda: statistics.mean(
+            float(subprocess.check_output(command, env=environment)) for _ in range(10)
+        )
 
     compare(
         "import recovery_evidence / import attrs",

@@ -23,7 +23,7 @@ EQUIVALENT = {
     "Record(COMPLETED, claim, False, True,": "no step reads `marked` once completed",
     "Record(COMPLETED, claim, True, False,": "no step reads `happened` once completed",
     "state=COMPLETED, happened=False,": "no step reads `happened` once completed",
-    "state=COMPLETED, receipt=receipt, evidence=evidence": "no step reads `happened` once completed",
+    "state=COMPLETED, receipt=receipt, evidence=evidence": "the same, with `happened` left out",
 }
 
 # What mutmut skips: (file, original, mutated).

@@ -1,0 +1,64 @@
+import os
+import re
+import shlex
+
+import pytest
+
+from recovery_evidence._cli import main
+from recovery_evidence.recording import SqliteJournal
+from tests.support import ROOT, python
+from tests.support.docs import BLOCK
+from tests.support.journals import Worker, fail
+
+PAGES = {
+    page: page.read_text(encoding="utf-8") for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
+}
+WITH_CODE = sorted(page for page, text in PAGES.items() if BLOCK.search(text))
+COMMANDS = re.findall(r"^\$ recovery-evidence (.*)", PAGES[ROOT / "docs/runbook.md"], re.MULTILINE)
+
+
+@pytest.mark.parametrize("page", WITH_CODE, ids=lambda page: page.name)
+def test_python_blocks_run(page, tmp_path, request):
+    if page.name == "browser.md":
+        request.getfixturevalue("chromium")
+    environment = os.environ | {"PYTHONPATH": str(ROOT), "no_proxy": "127.0.0.1"}
+    result = python("-m", "tests.support.docs", page, cwd=tmp_path, env=environment)
+    assert result.returncode == 0, result.stderr
+
+
+@pytest.mark.parametrize("line", COMMANDS)
+def test_the_runbooks_commands_run(line, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    operation = SqliteJournal("payments.db").operation("charge-17")
+    (Worker if line.startswith("recover") else fail)(operation, marked=True)
+    assert main(shlex.split(line)) == 0
+
+
+def test_links_lead_somewhere():
+    for page, text in PAGES.items():
+        for link in re.findall(r"\]\(([^)]+)\)", BLOCK.sub("", text)):
+            name, _, anchor = link.partition("#")
+            target = (page.parent / name).resolve() if name else page
+            assert target.exists(), (page, link)
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", PAGES[target], re.MULTILINE)
+                assert anchor in [each.lower().replace(" ", "-") for each in headings], (page, link)
+
+
+def test_the_naive_loop_charges_twice_and_the_evidence_loop_once():
+    result = python("docs/examples/double_charge.py", check=True)
+    naive, careful = result.stdout.split("Evidence loop")
+    assert naive.endswith("counted by the server: 2\n")
+    assert careful.endswith("counted by the server: 1\n")
+    assert "try 1: ConnectionRefusedError, safe_to_retry" in careful
+    assert "quarantine_required\n    effect_may_have_committed" in careful
+
+
+def test_the_crash_harness_finds_nothing_committed_where_it_was_safe():
+    lines = python("docs/examples/crash_harness.py", check=True).stdout.splitlines()
+    safe, held = "safe_to_retry", "quarantine_required"
+    assert [(line.split()[2], line.split()[-1]) for line in lines] == [
+        *[(safe, "0")] * 3,
+        (held, "0"),
+        *[(held, "1")] * 2,
+    ]
