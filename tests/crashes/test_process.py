@@ -15,6 +15,7 @@ import pytest
 from recovery_evidence import InterruptionKind, TerminalCategory, decide
 from recovery_evidence.adapters import process
 from recovery_evidence.adapters.process import _child
+from recovery_evidence.adapters.process._protocol import ProtocolError, Reader
 from recovery_evidence.recording import (
     AlreadyCompletedError,
     AttemptSealedError,
@@ -355,6 +356,7 @@ def test_ctrl_c_or_the_callers_death_leaves_no_child_behind(tmp_path, path, numb
     code = """
 import signal, sys
 from recovery_evidence.adapters import process
+from recovery_evidence.adapters.process._protocol import ProtocolError, Reader
 from recovery_evidence.recording import SqliteJournal
 signal.signal(signal.SIGINT, signal.default_int_handler)
 script = "setsid sleep 60 & echo $$ $! >new; mv new pids; sleep 60"
@@ -383,3 +385,11 @@ from recovery_evidence.adapters import process
 os.closerange(0, 3)
 os._exit(process.run(["sh", "-c", "echo a; exit 7"], timeout=30).returncode)"""
     assert subprocess.run([sys.executable, "-c", code]).returncode == 7
+
+
+def test_a_line_may_have_1033_bytes_and_no_more():
+    name = "\U0001f600" * 256
+    line = f"failed {name}\r\n".encode()
+    assert (len(line), list(Reader().feed(line))) == (1033, [("failed", name)])
+    with pytest.raises(ProtocolError, match="longer than 1033 bytes"):
+        list(Reader().feed(b" " + line))

@@ -279,3 +279,14 @@ def test_a_closed_journal_opens_again_but_never_recreates_its_file(path):
     path.unlink()
     with pytest.raises(JournalError, match="No such file"):
         succeed(journal.operation("a"))
+
+
+def test_the_predicate_says_no_when_it_cannot_read_and_keeps_a_hooks_error(path, rival, impatient):
+    journal = SqliteJournal(path)
+    error = fail(journal.operation("a"), marked=False)
+    rival.execute("BEGIN IMMEDIATE")
+    with pytest.raises(ZeroDivisionError):
+        journal.retry_if(lambda _: 1 / 0)(error)
+    rival.execute("UPDATE operations SET state = '?'")
+    rival.commit()
+    assert journal.retry_if()(error) is False

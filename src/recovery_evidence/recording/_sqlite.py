@@ -78,7 +78,7 @@ class SqliteStore:
         claim = after.claim
         if event is None or claim is None or event.name != rows.PLAIN_EVENTS[revision]:
             return None
-        values: tuple[object, ...] = (name, claim.token, time.time())
+        values: tuple[object, ...] = (time.time(), name, claim.token)
         if revision == 0:
             values += (claim.scope, claim.intent, _process.host, _process.pid)
         self._file.prepare_commit(db, synced=event.name not in _UNSYNCED)

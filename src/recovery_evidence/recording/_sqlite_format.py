@@ -33,15 +33,15 @@ SCHEMA = (
 
 # Each of these changes one row if the writer guessed the record right, and none if not.
 PLAIN_START = """INSERT INTO operations (
-        name, revision, state, attempt, token, marked, happened, started_at,
-        scope, intent, host, pid
-    ) SELECT ?, 1, 'running', 1, ?, 0, 0, ?, ?, ?, ?, ? WHERE (SELECT restored FROM journal) = 0
+        revision, state, attempt, marked, happened,
+        started_at, name, token, scope, intent, host, pid
+    ) SELECT 1, 'running', 1, 0, 0, ?, ?, ?, ?, ?, ?, ? WHERE (SELECT restored FROM journal) = 0
     ON CONFLICT DO NOTHING"""
-PLAIN_MARK = """UPDATE operations SET revision = 2, marked = 1, marked_at = ?3
-    WHERE name = ?1 AND token = ?2 AND revision = 1"""
+PLAIN_MARK = """UPDATE operations SET revision = 2, marked = 1, marked_at = ?
+    WHERE name = ? AND token = ? AND revision = 1"""
 PLAIN_COMPLETE = """UPDATE operations
-    SET revision = 3, state = 'completed', happened = 1, completed_at = ?3
-    WHERE name = ?1 AND token = ?2 AND revision = 2"""
+    SET revision = 3, state = 'completed', happened = 1, completed_at = ?
+    WHERE name = ? AND token = ? AND revision = 2"""
 
 FETCH = "SELECT * FROM journal LEFT JOIN operations ON name = ?"
 FETCH_EVENTS = "SELECT * FROM events WHERE name = ? ORDER BY revision"

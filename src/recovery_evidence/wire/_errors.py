@@ -49,9 +49,9 @@ def flatten(error: Exception, parent: str = "") -> WireError:
 
 
 def _faults(error: Exception, path: str) -> Iterator[WireError]:
-    for note in getattr(error, "__notes__", ()):
-        if isinstance(note, AttributeValidationNote):  # pragma: no branch
-            path = join(path, note.name)
+    notes = getattr(error, "__notes__", ())
+    for field in [note.name for note in notes if isinstance(note, AttributeValidationNote)]:
+        path = join(path, field)
     if isinstance(error, BaseValidationError):
         for inner in error.exceptions:
             yield from _faults(inner, path)
