@@ -1,6 +1,7 @@
 """Real processes, forks and kills on one SQLite journal."""
 
 import contextvars
+import gc
 import multiprocessing
 import os
 import random
@@ -42,7 +43,7 @@ FORK = multiprocessing.get_context("fork")
 
 
 def start(target):
-    process = FORK.Process(target=target)
+    process = FORK.Process(target=target, daemon=True)  # a stuck one must not hold up pytest's exit
     process.start()
     return process
 
@@ -234,12 +235,14 @@ def test_ctrl_c_at_any_moment_leaves_the_journal_usable(journal, seed):
     def storm():
         generator, effects = random.Random(seed), []
         signal.signal(signal.SIGALRM, signal.default_int_handler)
+        gc.disable()  # Python drops an interrupt that lands in Hypothesis's collector callback
 
         def work(name):
             signal.setitimer(signal.ITIMER_REAL, generator.uniform(1e-6, 2e-4))
-            for _ in range(10_000_000):
+            for _ in range(100_000):
                 with suppress(AttemptRefusedError), journal.operation(name).attempt():
                     effects.append(name)
+            pytest.fail("Ctrl-C was swallowed")
 
         for name in map(str, range(300)):
             with suppress(KeyboardInterrupt):
