@@ -12,7 +12,7 @@ import httpx
 import pytest
 import requests
 from requests.adapters import BaseAdapter, HTTPAdapter
-from urllib3 import ProxyManager, Retry
+from urllib3 import PoolManager, ProxyManager, Retry
 
 from recovery_evidence.adapters.httpx import watch as watch_httpx
 from recovery_evidence.recording import AttemptSealedError
@@ -230,6 +230,24 @@ def test_an_adapter_mounted_later_is_watched_and_other_sessions_may_share_it(
     other.raw.mount("http://", adapter)
     other.send("POST", server.url)
     assert (operation.state, server.commits) == (QUARANTINED, 2)
+
+
+def test_ctrl_c_while_old_connections_are_dropped_leaves_none_unseen(
+    operation, serve, stack, monkeypatch
+):
+    def interrupt(manager):
+        raise KeyboardInterrupt
+
+    client, server = stack.enter_context(Requests()), serve("commit, reset")
+    client.send("GET", f"{server.url}/health", b"")
+    watcher = client.watch()
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(PoolManager, "clear", interrupt)
+        with operation.attempt(watcher):
+            client.send("POST", server.url)
+    with pytest.raises(requests.ConnectionError), operation.attempt(watcher):
+        client.send("POST", server.url)
+    assert (operation.state, server.commits) == (QUARANTINED, 1)
 
 
 @pytest.mark.parametrize("base", [BaseAdapter, HTTPAdapter])

@@ -1,16 +1,11 @@
 """Real processes, forks and kills on one SQLite journal."""
 
-import contextvars
-import gc
-import multiprocessing
 import os
 import random
 import shutil
-import signal
 import socket
 import sqlite3
 import time
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 
 import pytest
@@ -24,6 +19,7 @@ from recovery_evidence.recording import (
     manual,
 )
 from tests.support import CLEAN, MAYBE, NO_FACTS
+from tests.support.forks import FORK, finish, start
 from tests.support.journals import (
     COMPLETED,
     QUARANTINED,
@@ -39,19 +35,6 @@ from tests.support.journals import (
 )
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
-FORK = multiprocessing.get_context("fork")
-
-
-def start(target):
-    process = FORK.Process(target=target, daemon=True)  # a stuck one must not hold up pytest's exit
-    process.start()
-    return process
-
-
-def finish(*processes):
-    for process in processes:
-        process.join()
-    assert [process.exitcode for process in processes] == [0] * len(processes)
 
 
 def kill(process):
@@ -229,26 +212,3 @@ def test_restoring_fences_a_live_owner_and_logs_each_new_quarantine(path, caplog
     with pytest.raises(AttemptSealedError):
         worker.attempt.begin_effect()
     assert ["'a' is quarantined at attempt 1 (restored)" in m for m in caplog.messages] == [True]
-
-
-def test_ctrl_c_at_any_moment_leaves_the_journal_usable(journal, seed):
-    def storm():
-        generator, effects = random.Random(seed), []
-        signal.signal(signal.SIGALRM, signal.default_int_handler)
-        gc.disable()  # Python drops an interrupt that lands in Hypothesis's collector callback
-
-        def work(name):
-            signal.setitimer(signal.ITIMER_REAL, generator.uniform(1e-6, 2e-4))
-            for _ in range(100_000):
-                with suppress(AttemptRefusedError), journal.operation(name).attempt():
-                    effects.append(name)
-            pytest.fail("Ctrl-C was swallowed")
-
-        for name in map(str, range(300)):
-            with suppress(KeyboardInterrupt):
-                contextvars.Context().run(work, name)
-        assert len(effects) == len(set(effects))
-        with ThreadPoolExecutor(1) as pool:  # another thread would meet a leaked lock
-            pool.submit(succeed, journal.operation("after")).result(30)
-
-    finish(start(storm))

@@ -164,10 +164,21 @@ def test_no_effect_starts_on_a_file_that_was_deleted_or_replaced(path, replaced)
             worker.attempt.begin_effect()
 
 
-def test_no_effect_starts_once_another_process_has_deleted_the_log(path):
+def test_after_a_loss_of_locks_a_mark_is_granted_only_if_others_can_see_it(path):
     worker = Worker(SqliteJournal(path).operation("a"))
     path.read_bytes()  # closing any descriptor of a file drops this process's locks on it
     assert command("list", "--journal", path).returncode == 0
+    if path.with_name(f"{path.name}-wal").exists():  # SQLite 3.54 keeps the log, and 3.40 does not
+        worker.attempt.begin_effect()
+        assert "marked" in command("show", "--journal", path, "a").stdout
+    else:
+        with pytest.raises(JournalError, match="its log was deleted"):
+            worker.attempt.begin_effect()
+
+
+def test_no_effect_starts_once_the_log_is_deleted(path):
+    worker = Worker(SqliteJournal(path).operation("a"))
+    path.with_name(f"{path.name}-wal").unlink()
     with pytest.raises(JournalError, match="its log was deleted"):
         worker.attempt.begin_effect()
 
@@ -207,9 +218,10 @@ def test_past_the_bound_a_lock_stops_the_claim_the_mark_and_the_end(path, rival,
 
 def test_a_read_only_file_starts_no_effect():
     code = """
-import os, sys
+import os, pathlib, sys
 from recovery_evidence.recording import SqliteJournal
 if os.geteuid() == 0:
+    pathlib.Path("/").as_uri()  # imports lazily, from a library that the next user may not read
     os.setuid(65534)  # root may write to anything
 with SqliteJournal(sys.argv[1]).operation("new").attempt():
     print("effect")"""

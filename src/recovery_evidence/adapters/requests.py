@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 from typing_extensions import override
 
 from .._extras import needs_extra
+from .._locking import locked
 from ._http import Hook, Hop, HttpWatcher, is_unpatched
 
 with needs_extra("requests"):
@@ -21,7 +22,6 @@ with needs_extra("requests"):
 __all__ = ["watch"]
 
 _hop: ContextVar[Hop | None] = ContextVar("recovery_evidence.requests", default=None)
-_hooking = threading.Lock()
 
 # An adapter with its own version of any of these may use connections that have no hook.
 _ROUTING = ("send", "get_connection_with_tls_context", "proxy_manager_for", "cert_verify")
@@ -141,15 +141,33 @@ def _hook_connections(adapter: BaseAdapter, request: Any, proxies: Any) -> bool:
         manager = adapter.proxy_manager_for(prepend_scheme_if_needed(proxy, "http"))
     if type(manager) not in (urllib3.PoolManager, urllib3.ProxyManager):
         return False
-    with _hooking:
+    hooked = _pools.hook(manager)
+    return hooked and all(is_unpatched(adapter, method, "requests") for method in _ROUTING)
+
+
+class _Pools:
+    """One lock serves every session, since sessions may share an adapter."""
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+
+    @locked
+    def hook(self, manager: Any) -> bool:
         pools = manager.pool_classes_by_scheme
         if not all(isinstance(pool, type) for pool in pools.values()):
             return False
         hooked = {scheme: _hooked_pool(pool) for scheme, pool in pools.items()}
         if hooked != pools:
-            manager.pool_classes_by_scheme = hooked
-            manager.clear()  # the connections pooled so far have no hook
-    return all(is_unpatched(adapter, method, "requests") for method in _ROUTING)
+            try:
+                manager.pool_classes_by_scheme = hooked
+                manager.clear()  # the connections pooled so far have no hook
+            except BaseException:
+                manager.pool_classes_by_scheme = pools  # so that the next request clears them
+                raise
+        return True
+
+
+_pools = _Pools()
 
 
 class _MarksFirst:

@@ -10,6 +10,7 @@ from typing import NoReturn, final
 from .. import AttemptId, Cause, CleanupFacts, InterruptionKind
 from .._bounds import MAX_NESTING, MAX_TEXT_CHARS
 from .._checks import check_text, check_type
+from .._locking import locked
 from . import _machine, _process
 from ._errors import AttemptRefusedError, AttemptSealedError, JournalError
 from ._facts import ALL_FACTS, NO_FACTS, UNFINALIZED, UNRECLAIMED, both
@@ -62,11 +63,7 @@ class Mark:
         """Say that the outside system confirmed it did nothing. Void once the attempt ends."""
         own = self._own
         if own is not None and own._pid == _process.pid:
-            with own._lock:
-                if self._own is own and own._phase < _ENDED:
-                    self._own = None
-                    for attempt in (*self._outers, own):
-                        attempt._marks -= 1
+            own._refute(self)
 
 
 @final
@@ -119,10 +116,10 @@ class Attempt:
         if self._outers and outer._pid == self._pid:
             self._lock = outer._lock  # so that a mark lands on all of them or on none
 
+    @locked
     def _count_as_inner(self, change: int) -> None:
-        with self._lock:
-            for outer in self._outers:
-                outer._inners += change
+        for outer in self._outers:
+            outer._inners += change
 
     def __repr__(self) -> str:
         return f"<Attempt {self._claim.number} of {self._claim.operation!r}>"
@@ -141,15 +138,7 @@ class Attempt:
         """Record that an effect is about to begin. If this raises, do not begin it."""
         if self._pid != _process.pid:
             self._refuse()
-        with self._lock:
-            if self._phase > _OPEN:
-                self._refuse()
-            outers = self._outers and self._mark_outers()
-            self._store.apply(self._claim.operation, _machine.mark, self._claim)
-            self._marks += 1
-            for outer in outers:
-                outer._marks += 1
-        return Mark(self, outers)
+        return self._mark()
 
     def set_receipt(self, text: str) -> None:
         """Durably record that the effect happened. The text is stored as given: no secrets."""
@@ -166,15 +155,18 @@ class Attempt:
         """Name the interruption's kind, or lower the cleanup facts. Nothing raises them again."""
         if self._pid != _process.pid:
             self._refuse()
-        with self._lock:
-            if self._phase >= _ENDED:
-                self._refuse()
-            if cleanup is not None:
-                self._lower(cleanup if type(cleanup) is CleanupFacts else UNFINALIZED)
-                check_type("cleanup", cleanup, CleanupFacts)
-            if kind is not None:
-                check_type("kind", kind, InterruptionKind)
-                self._kind = kind
+        self._report(kind, cleanup)
+
+    @locked
+    def _report(self, kind: InterruptionKind | None, cleanup: CleanupFacts | None) -> None:
+        if self._phase >= _ENDED:
+            self._refuse()
+        if cleanup is not None:
+            self._lower(cleanup if type(cleanup) is CleanupFacts else UNFINALIZED)
+            check_type("cleanup", cleanup, CleanupFacts)
+        if kind is not None:
+            check_type("kind", kind, InterruptionKind)
+            self._kind = kind
 
     def _chain(self) -> "tuple[Attempt, ...]":
         """The attempts that a mark here counts for, outermost first.
@@ -182,6 +174,24 @@ class Attempt:
         A completed one never runs again, so work that outlives it owes it nothing.
         """
         return tuple(each for each in (*self._outers, self) if each._phase != _COMPLETED)
+
+    @locked
+    def _mark(self) -> Mark:
+        if self._phase > _OPEN:
+            self._refuse()
+        outers = self._outers and self._mark_outers()
+        self._store.apply(self._claim.operation, _machine.mark, self._claim)
+        self._marks += 1
+        for outer in outers:
+            outer._marks += 1
+        return Mark(self, outers)
+
+    @locked
+    def _refute(self, mark: Mark) -> None:
+        if mark._own is self and self._phase < _ENDED:
+            mark._own = None
+            for attempt in (*mark._outers, self):
+                attempt._marks -= 1
 
     def _mark_outers(self) -> "tuple[Attempt, ...]":
         outers = self._chain()[:-1]
@@ -199,38 +209,40 @@ class Attempt:
             self._doubt()
         raise AttemptSealedError(f"{self!r} has ended, so no effect may begin in its context")
 
+    @locked
     def _doubt(self) -> None:
         """Count a mark that was not granted. It forbids a retry, but proves no success."""
-        with self._lock:
-            for attempt in self._chain():
-                attempt._doubted = True
-                attempt._write_if_possible(_machine.count_mark)
+        for attempt in self._chain():
+            attempt._doubted = True
+            attempt._write_if_possible(_machine.count_mark)
 
     def _record_effect(self, receipt: str | None) -> None:
-        forked = self._pid != _process.pid
-        if forked:
+        if self._pid != _process.pid:
             self._lock = RLock()  # the parent's may have been held at the fork
+        self._store_receipt(receipt)
+
+    @locked
+    def _store_receipt(self, receipt: str | None) -> None:
         claim = self._claim
-        with self._lock:
-            self._marks += 1
-            for outer in self._outers:
-                outer._marks += 1
-                if outer._pid != _process.pid:  # its owner sees a receipt, but not our count
-                    outer._write_if_possible(partial(_machine.set_receipt, text=None))
-                elif outer._phase != _COMPLETED:
-                    outer._write_if_possible(_machine.count_mark)
-            take_step(self._store, claim.operation, _machine.set_receipt, claim, receipt)
-            if forked or self._phase > _OPEN:
-                self._refuse()
+        self._marks += 1
+        for outer in self._outers:
+            outer._marks += 1
+            if outer._pid != _process.pid:  # its owner sees a receipt, but not our count
+                outer._write_if_possible(partial(_machine.set_receipt, text=None))
+            elif outer._phase != _COMPLETED:
+                outer._write_if_possible(_machine.count_mark)
+        take_step(self._store, claim.operation, _machine.set_receipt, claim, receipt)
+        if self._pid != _process.pid or self._phase > _OPEN:
+            self._refuse()
 
     def _write_if_possible(self, step: Callable[[Record, Claim], Step]) -> None:
         with suppress(JournalError):  # the count in memory still reaches the attempt's end
             take_step(self._store, self._claim.operation, step, self._claim)
 
+    @locked
     def _lower(self, facts: CleanupFacts) -> None:
-        with self._lock:
-            for attempt in self._chain():
-                attempt._facts = both(attempt._facts, facts)
+        for attempt in self._chain():
+            attempt._facts = both(attempt._facts, facts)
 
     # The gate calls the rest, in this order.
 
@@ -246,23 +258,23 @@ class Attempt:
         self._phase = _EXITING  # a mark already under way holds the lock, which `_end` awaits
         return True
 
+    @locked
     def _end(self, raised: bool, kind: InterruptionKind, causes: tuple[Cause, ...]) -> None:
         store, claim = self._store, self._claim
-        with self._lock:
-            if self._inners:
-                self._lower(UNRECLAIMED)
-            if self._marks and not raised:  # `end` would get here too, but this is the hot path
-                before, after, event = store.apply(claim.operation, _machine.complete, claim)
-                if event is not None and event.late:
-                    self._phase = _ENDED
-                    log_change(claim.operation, before, after, event)
-                else:
-                    self._phase = _COMPLETED
-            else:
-                marked = self._marks > 0 or self._doubted
-                ending = (raised or marked, marked, self._kind or kind, self._facts, causes)
-                take_step(store, claim.operation, _machine.end, claim, *ending)
+        if self._inners:
+            self._lower(UNRECLAIMED)
+        if self._marks and not raised:  # `end` would get here too, but this is the hot path
+            before, after, event = store.apply(claim.operation, _machine.complete, claim)
+            if event is not None and event.late:
                 self._phase = _ENDED
+                log_change(claim.operation, before, after, event)
+            else:
+                self._phase = _COMPLETED
+        else:
+            marked = self._marks > 0 or self._doubted
+            ending = (raised or marked, marked, self._kind or kind, self._facts, causes)
+            take_step(store, claim.operation, _machine.end, claim, *ending)
+            self._phase = _ENDED
 
     def _leave(self) -> None:
         """Always last, also if the end was never recorded."""

@@ -5,6 +5,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from time import time
 
+from .._locking import locked
 from . import _process
 from ._errors import JournalError
 from ._machine import NEW
@@ -43,12 +44,13 @@ class MemoryStore:
         entry = self._find(name)
         return [] if entry is None else entry.events.copy()
 
+    @locked
     def _find(self, name: str) -> _Entry | None:
-        with self._lock:
-            return self._held.get(name) or self._forgettable.get(name)
+        return self._held.get(name) or self._forgettable.get(name)
 
     def apply(self, name: str, step: Callable[[Record, A], Step], argument: A) -> Change:
-        with self._lock:
+        try:  # `locked`, less its call
+            self._lock.acquire()
             if name == self._stepping:
                 raise JournalError(REENTERED)
             interrupted = self._stepping
@@ -81,12 +83,18 @@ class MemoryStore:
                 return before, after, event
             finally:
                 self._stepping = interrupted
+        finally:
+            try:  # noqa: SIM105
+                self._lock.release()
+            except RuntimeError:
+                pass  # interrupted while it waited
+
+    @locked
+    def _snapshot(self, with_forgettable: bool) -> dict[str, _Entry]:
+        return {**self._held, **self._forgettable} if with_forgettable else self._held.copy()
 
     def scan(self, state: OperationState | None) -> Iterator[tuple[str, str | None]]:
-        with self._lock:
-            entries = self._held.copy()
-            if state in (None, COMPLETED, READY):
-                entries.update(self._forgettable)
+        entries = self._snapshot(state in (None, COMPLETED, READY))
         for name in sorted(entries):
             record = entries[name].record
             if state is None or record.state is state:

@@ -7,6 +7,8 @@ import threading
 import weakref
 from typing import Protocol
 
+from .._locking import locked
+
 
 class _ForkAware(Protocol):
     def before_fork(self) -> None: ...
@@ -22,36 +24,40 @@ host = platform.node()
 pid = os.getpid()  # cached: asking the kernel three times would show in an attempt's cost
 tokens = _new_tokens()
 
-_fork_lock = threading.RLock()
-_stores: weakref.WeakSet[_ForkAware] = weakref.WeakSet()
-_paused: list[_ForkAware] = []
+
+class _Stores:
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._alive: weakref.WeakSet[_ForkAware] = weakref.WeakSet()
+        self._paused: list[_ForkAware] = []
+
+    @locked
+    def add(self, store: _ForkAware) -> None:
+        self._alive.add(store)
+
+    def pause(self) -> None:
+        self._lock.acquire()
+        for store in list(self._alive):
+            store.before_fork()
+            self._paused.append(store)
+
+    def resume(self) -> None:
+        while self._paused:
+            self._paused.pop().after_fork()
+        self._lock.release()
 
 
-def pause_around_forks(store: _ForkAware) -> None:
-    with _fork_lock:
-        _stores.add(store)
-
-
-def _before_fork() -> None:
-    _fork_lock.acquire()
-    for store in list(_stores):
-        store.before_fork()
-        _paused.append(store)
-
-
-def _after_fork() -> None:
-    while _paused:
-        _paused.pop().after_fork()
-    _fork_lock.release()
+_stores = _Stores()
+pause_around_forks = _stores.add
 
 
 def _after_fork_in_child() -> None:
     global pid, tokens
     pid, tokens = os.getpid(), _new_tokens()
-    _after_fork()
+    _stores.resume()
 
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
-        before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork_in_child
+        before=_stores.pause, after_in_parent=_stores.resume, after_in_child=_after_fork_in_child
     )

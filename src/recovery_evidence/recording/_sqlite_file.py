@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TypeVar, TypeVarTuple
 
 from .._bounds import MAX_LOCK_WAIT_SECONDS
+from .._locking import locked
 from . import _process
 from ._errors import JournalError
 from ._sqlite_format import APPLICATION_ID, FORMAT, PAGE_BYTES, SCHEMA
@@ -106,11 +107,11 @@ class JournalFile:
         # but on Linux it slows the commits that follow.
         return os.stat(self._path).st_ino, os.stat(self._path + "-shm").st_ino
 
+    @locked
     def close(self) -> None:
-        with self._lock:
-            if self._busy:
-                raise self.error(REENTERED)
-            self._disconnect()
+        if self._busy:
+            raise self.error(REENTERED)
+        self._disconnect()
 
     def before_fork(self) -> None:
         # A child inherits SQLite's belief that it holds the file's locks, but not the locks.
