@@ -146,6 +146,20 @@ def test_the_observers_death_is_a_disappearance(run, child, operation):
     wait_until(lambda: not is_alive(int(result.stdout)))
 
 
+def test_a_child_is_stopped_however_early_its_observer_dies(run, tmp_path, monkeypatch):
+    script = tmp_path / "dies_after_the_spawn.py"
+    script.write_text(f"""import os, runpy, subprocess
+def popen(*arguments, real=subprocess.Popen, **options):
+    print(real(*arguments, **options).pid, flush=True)
+    os._exit(1)
+subprocess.Popen = popen
+runpy.run_path({str(_child._SUPERVISOR)!r}, run_name="__main__")""")
+    monkeypatch.setattr(_child, "_SUPERVISOR", script)
+    result = run(["sleep", "60"])
+    assert result.outcome.category is VANISHED
+    wait_until(lambda: not is_alive(int(result.stdout)))
+
+
 @pytest.mark.parametrize(
     ("line", "category"), [("exit 0", DONE), ("exit 137", OBSERVED), ("kill -9 $$", OBSERVED)]
 )

@@ -165,7 +165,7 @@ class Child:
             self._observing = False
 
     def _abandon(self, supervisor: "subprocess.Popen[bytes]") -> None:
-        if "pid" in self.news and "status" not in self.news:
+        if "pid" in self.news and self.news.keys().isdisjoint({"status", "errno"}):
             with suppress(OSError):  # all that is left to try, and it proves nothing
                 os.killpg(self.news["pid"], signal.SIGKILL)
         with suppress(subprocess.TimeoutExpired):  # after a second Ctrl-C it may be mid-sweep

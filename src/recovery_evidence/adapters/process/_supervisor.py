@@ -4,8 +4,8 @@ It is a process of its own because a subreaper adopts every orphan below it: onl
 other children does "none left" prove that this child's descendants are gone. It imports nothing
 of the package, so that it starts fast.
 
-Over the control socket it reads a job, then answers in JSON lines: `pid` or `errno`, and then
-`status`, `killed` and `reclaimed`. Any further input, or its end, means "kill the child".
+Over the control socket it reads a job, then answers in JSON lines: `pid`, and then either `errno`
+or `status`, `killed` and `reclaimed`. Any further input, or its end, means "kill the child".
 """
 
 import ctypes
@@ -18,6 +18,7 @@ import socket
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -99,7 +100,7 @@ def _watch_signals() -> int:
     return reader
 
 
-def _spawn(job: dict[str, Any]) -> "subprocess.Popen[bytes]":
+def _spawn(job: dict[str, Any], before_exec: Callable[[], None]) -> "subprocess.Popen[bytes]":
     def raw(text: str) -> bytes:
         return text.encode("latin-1")
 
@@ -109,6 +110,7 @@ def _spawn(job: dict[str, Any]) -> "subprocess.Popen[bytes]":
         env={raw(name): raw(value) for name, value in job["env"]},
         pass_fds=[CHILD_FD] if job["child_marks"] else [],
         process_group=0,
+        preexec_fn=before_exec,
     )
 
 
@@ -134,12 +136,12 @@ def main() -> None:
         job = json.loads(lines.readline())
     adopts = job["linux"] and _adopt_orphans()
     try:
-        child = _spawn(job)
+        # The child names itself, so the caller can stop it however early we die.
+        child = _spawn(job, lambda: tell(pid=os.getpid()))
     except OSError as error:
         tell(errno=error.errno, filename=error.filename and os.fsdecode(error.filename))
         return
     os.close(CHILD_FD)
-    tell(pid=child.pid)
     killed = _await_end_or_order(child.pid, control, signals, job["parent"])
     _kill_group(child.pid)
     status, reclaimed = _sweep(child.pid, adopts, time.monotonic() + job["cleanup_seconds"])
