@@ -11,7 +11,6 @@ import logging
 import os
 import random
 import sqlite3
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -95,7 +94,7 @@ def imports(folder):
     def importing(module):
         code = f"from time import perf_counter as c; t = c(); import {module}; print(c() - t)"
         command = [sys.executable, "-c", code]
-        return lambda: statistics.mean(
+        return lambda: min(  # a start-up is noisy, so a round is the best of ten
             float(subprocess.check_output(command, env=environment)) for _ in range(10)
         )
 
