@@ -96,10 +96,7 @@ class Gate:
                         manager.__exit__(cls, error, traceback)
                     except BaseException as failure:
                         failures += (failure,)
-                if error is None and not failures:
-                    attempt._end(False, _UNKNOWN, ())
-                else:
-                    self._end_badly(attempt, error, failures)
+                self._end(attempt, error, failures)
         finally:
             self._attempt = None
             attempt._leave()
@@ -114,10 +111,7 @@ class Gate:
         try:
             if attempt._seal():
                 failures = await self._exit_watchers_async(cls, error, traceback)
-                if error is None and not failures:
-                    attempt._end(False, _UNKNOWN, ())
-                else:
-                    self._end_badly(attempt, error, failures)
+                self._end(attempt, error, failures)
         finally:
             self._attempt = None
             attempt._leave()
@@ -152,6 +146,14 @@ class Gate:
 
     def _not_open(self) -> NoReturn:
         raise StateConflictError(f"operation {self._name!r} has no open attempt here to end")
+
+    def _end(
+        self, attempt: Attempt, error: BaseException | None, failures: tuple[BaseException, ...]
+    ) -> None:
+        if error is None and not failures:
+            attempt._end(False, _UNKNOWN, ())
+        else:
+            self._end_badly(attempt, error, failures)
 
     def _end_badly(
         self, attempt: Attempt, error: BaseException | None, failures: tuple[BaseException, ...]
