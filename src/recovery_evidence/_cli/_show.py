@@ -17,7 +17,9 @@ _PROOF_OF_EFFECT = ("receipt", "late_receipt", "late_success")
 
 def summary(operation: Operation, as_json: bool) -> None:
     state = operation.state
-    reasons = [reason.value for reason in _reasons(state, operation.evidence)]
+    # Each read asks the journal, and only a quarantine has reasons to list.
+    evidence = operation.evidence if state is OperationState.QUARANTINED else None
+    reasons = [reason.value for reason in _reasons(state, evidence)]
     if as_json:
         say_json({"operation": operation.name, "state": state.value, "reasons": reasons})
     else:
