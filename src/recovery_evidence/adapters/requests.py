@@ -69,11 +69,11 @@ class _Watcher(HttpWatcher):
 
     @override
     def _is_timeout(self, error: BaseException) -> bool:
-        if isinstance(error, requests.ConnectionError) and error.args:
-            return isinstance(error, requests.Timeout) or isinstance(
-                error.args[0], ReadTimeoutError
-            )
-        return isinstance(error, (requests.Timeout, EmptyPoolError))
+        if isinstance(error, (requests.Timeout, EmptyPoolError)):
+            return True
+        # requests wraps a timeout in the response's body as a connection error.
+        wrapped = error.args[0] if error.args else None
+        return isinstance(error, requests.ConnectionError) and isinstance(wrapped, ReadTimeoutError)
 
     def _get_adapter(self, url: str) -> "_WatchedAdapter":
         session = self._session

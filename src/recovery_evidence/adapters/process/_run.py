@@ -126,9 +126,10 @@ def _job(
     variables.pop(_FD_VARIABLE, None)  # ours, if we are someone's child too
     if child_marks:
         variables[_FD_VARIABLE] = _FD
-    if cwd is not None and not _encode("cwd", cwd):
+    folder = None if cwd is None else _encode("cwd", cwd)
+    if folder == b"":
         raise ValueError("cwd: expected a folder, or None")
-    return Job(words, None if cwd is None else _encode("cwd", cwd), variables, child_marks)
+    return Job(words, folder, variables, child_marks)
 
 
 def _encode(field: str, word: _Word) -> bytes:
