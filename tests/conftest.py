@@ -1,13 +1,14 @@
 """Seeds and sizes for every generated test, and the journals that most tests run on."""
 
 import os
+import shutil
 from functools import partial
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from recovery_evidence.recording import MemoryJournal, SqliteJournal
-from tests.support import find_chromium
+from tests.support import GOLDEN, find_chromium
 
 DEFAULT_SEED = 0
 DEFAULT_CASES = 100
@@ -53,6 +54,11 @@ def cases(request):
 @pytest.fixture
 def path(tmp_path):
     return tmp_path / "journal.db"
+
+
+@pytest.fixture
+def golden(path):
+    return shutil.copyfile(GOLDEN / "journal-v1.db", path)
 
 
 @pytest.fixture(params=["memory", "sqlite"])

@@ -1,6 +1,5 @@
 import json
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -9,7 +8,7 @@ import pytest
 
 from recovery_evidence._cli import main
 from recovery_evidence.recording import SqliteJournal
-from tests.support import CLEAN, GOLDEN, NO_FACTS
+from tests.support import CLEAN, NO_FACTS
 from tests.support.journals import COMPLETED, QUARANTINED, READY, WITHDRAWN, Worker, fail
 
 ALL_FACTS = ("--context-closed", "--resources-reclaimed", "--evidence-finalized")
@@ -17,8 +16,8 @@ FINDING = ("--attempt", "1", "--note", "checked")
 
 
 @pytest.fixture
-def journal(path):
-    return SqliteJournal(shutil.copyfile(GOLDEN / "journal-v1.db", path))
+def journal(golden):
+    return SqliteJournal(golden)
 
 
 @pytest.fixture

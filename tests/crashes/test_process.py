@@ -370,7 +370,6 @@ def test_ctrl_c_or_the_callers_death_leaves_no_child_behind(tmp_path, path, numb
     code = """
 import signal, sys
 from recovery_evidence.adapters import process
-from recovery_evidence.adapters.process._protocol import ProtocolError, Reader
 from recovery_evidence.recording import SqliteJournal
 signal.signal(signal.SIGINT, signal.default_int_handler)
 script = "setsid sleep 60 & echo $$ $! >new; mv new pids; sleep 60"

@@ -45,11 +45,6 @@ def sql(path, script):
 
 
 @pytest.fixture
-def golden(path):
-    return shutil.copyfile(GOLDEN / "journal-v1.db", path)
-
-
-@pytest.fixture
 def impatient(monkeypatch):
     monkeypatch.setattr(_sqlite_file, "MAX_LOCK_WAIT_SECONDS", 0.1)
 

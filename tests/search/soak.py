@@ -7,7 +7,6 @@ scheduler, so a replay is alike and not identical.
 import argparse
 import collections
 import logging
-import multiprocessing
 import os
 import random
 import sqlite3
@@ -18,11 +17,11 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from recovery_evidence.recording import AttemptRefusedError, SqliteJournal, manual
+from tests.support.forks import FORK
 from tests.support.journals import COMPLETED, QUARANTINED, RUNNING, recover, resolve
 
 WORKERS = 4
 LINE_BYTES = 16  # divides a page, so a kill cannot tear a line
-FORK = multiprocessing.get_context("fork")
 
 
 def work(journal, ledger, seed, deadline):
