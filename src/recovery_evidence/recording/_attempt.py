@@ -74,6 +74,7 @@ class Attempt:
         "_claim",
         "_doubted",
         "_facts",
+        "_first_cause",
         "_inners",
         "_kind",
         "_lock",
@@ -82,8 +83,11 @@ class Attempt:
         "_phase",
         "_pid",
         "_promised",
+        "_refuses_repeats",
         "_store",
         "_token",
+        "_was_marked",
+        "_watchers",
     )
 
     def __init__(self, store: Store, name: str, scope: str | None, intent: str | None) -> None:
@@ -96,6 +100,10 @@ class Attempt:
         self._store = store
         self._phase = _ENTERING
         self._promised = False
+        self._watchers: tuple[object, ...] = ()
+        self._was_marked = False
+        self._refuses_repeats = False
+        self._first_cause: Cause | BaseException | None = None
         self._marks = 0  # those that stand
         self._doubted = False  # an effect may have begun, though no mark was granted
         self._inners = 0  # open attempts inside this one
@@ -181,9 +189,9 @@ class Attempt:
             self._refuse()
         outers = self._outers and self._mark_outers()
         self._store.apply(self._claim.operation, _machine.mark, self._claim)
-        self._marks += 1
-        for outer in outers:
-            outer._marks += 1
+        for attempt in (*outers, self):
+            attempt._marks += 1
+            attempt._was_marked = True
         return Mark(self, outers)
 
     @locked
@@ -225,8 +233,10 @@ class Attempt:
     def _store_receipt(self, receipt: str | None) -> None:
         claim = self._claim
         self._marks += 1
+        self._was_marked = True
         for outer in self._outers:
             outer._marks += 1
+            outer._was_marked = True
             if outer._pid != _process.pid:  # its owner sees a receipt, but not our count
                 outer._write_if_possible(partial(_machine.set_receipt, text=None))
             elif outer._phase != _COMPLETED:

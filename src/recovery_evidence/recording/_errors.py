@@ -2,16 +2,40 @@
 
 from typing_extensions import override
 
-from .. import InterruptionEvidence, explain
+from .. import InterruptionEvidence, explain, wire
 from .._checks import check_type
 
 
 class AttemptRefusedError(Exception):
-    """The gate stayed shut, and nothing ran."""
+    """An attempt, or an effect inside one, was not let in. `operation` is its name, if any.
+
+    A refusal's `args` are plain JSON values that rebuild it, as a queue's result store needs.
+    """
+
+    operation: str | None = None
+
+    def __init__(self, message: str = "", operation: str | None = None) -> None:
+        self.args = (message,) if operation is None else (message, operation)
+        self.operation = operation
+
+    @override
+    def __str__(self) -> str:
+        return str(self.args[0]) if self.args else ""
 
 
 class AttemptInProgressError(AttemptRefusedError):
-    """Another attempt is running, or its owner died and nobody has recovered it."""
+    """Another attempt is running, or its owner died and nobody has recovered it.
+
+    `retry_after` is the seconds left of that attempt's lease, or None if it has no lease.
+    """
+
+    def __init__(
+        self, message: str = "", operation: str | None = None, retry_after: float | None = None
+    ) -> None:
+        super().__init__(message, operation)
+        self.retry_after = retry_after
+        if retry_after is not None:
+            self.args = (message, operation, retry_after)
 
 
 class WithdrawnError(AttemptRefusedError):
@@ -23,14 +47,15 @@ class IntentMismatchError(AttemptRefusedError):
 
 
 class AttemptSealedError(AttemptRefusedError):
-    """No open attempt covers this effect, so it must not start."""
+    """No open attempt covers this effect, so it must not start. An earlier one may have."""
 
 
 class AlreadyCompletedError(AttemptRefusedError):
     """The effect has happened. `receipt` is the one recorded, if any."""
 
     def __init__(self, operation: str, receipt: str | None) -> None:
-        super().__init__(operation, receipt)
+        self.args = (operation, receipt)
+        self.operation = operation
         self.receipt = receipt
 
     @override
@@ -41,8 +66,11 @@ class AlreadyCompletedError(AttemptRefusedError):
 class QuarantinedError(AttemptRefusedError):
     """Someone has to look at the operation before it may run again."""
 
-    def __init__(self, operation: str, evidence: InterruptionEvidence) -> None:
-        super().__init__(operation, evidence)
+    def __init__(self, operation: str, evidence: InterruptionEvidence | str) -> None:
+        if isinstance(evidence, str):
+            evidence = wire.loads(evidence)
+        self.args = (operation, wire.dumps(evidence))
+        self.operation = operation
         self.evidence = evidence
         self.reasons = explain(evidence)
 

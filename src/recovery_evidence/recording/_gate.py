@@ -132,6 +132,7 @@ class Gate:
         if self._attempt is not None:
             raise AttemptInProgressError(f"{self._attempt!r} is still inside this block")
         attempt = self._attempt = Attempt(self._store, self._name, self._scope, self._intent)
+        attempt._watchers = self._watchers
         self._entered = ()
         return attempt
 
@@ -173,6 +174,10 @@ class Gate:
         causes = tuple(Cause.from_exception(each, describe=self._describe) for each in errors)
         if isinstance(error, Interrupted):
             kind, causes = error.evidence.kind, error.evidence.causes + causes[1:]
+        if isinstance(first := attempt._first_cause, Cause):
+            causes = (first, *causes)
+        elif first is not None and first is not errors[0]:
+            causes = (Cause.from_exception(first, describe=self._describe), *causes)
         try:
             attempt._end(error is not None, kind, causes)
         except JournalError as trouble:
