@@ -20,6 +20,7 @@ MAX_OUTPUT_BYTES: Final = 1 * _MIB  # for each of a child's two streams
 MAX_POINTS: Final = 10_000
 MAX_LINE_BYTES: Final = len("failed \r\n") + 4 * MAX_NAME_CHARS  # a name at its longest in UTF-8
 MAX_CLEANUP_SECONDS: Final = 5.0
+MAX_NEW_CONTEXT_SECONDS: Final = 15.0  # for a browser, which may have stored state to load
 
 MAX_SEED: Final = 2**64 - 1
 MAX_CASES: Final = 1_000_000

@@ -1,10 +1,12 @@
 """Real Chromium, really interrupted. The site's count of commits is the truth."""
 
 import asyncio
+import contextvars
 import random
 import signal
 import sys
 import threading
+import time
 from contextlib import suppress
 
 import pytest
@@ -95,10 +97,11 @@ def test_by_default_it_marks_when_it_hands_a_fresh_context_over(driver, site, op
     with suppress(OSError), driver.attempt(operation, watcher) as ended:
         raise OSError
     assert operation.state is READY
-    with pytest.raises(AttemptSealedError):
+    with pytest.raises(AttemptSealedError) as refusal:
         watcher.context(ended)
+    assert refusal.value.operation == "order"
     with pytest.raises(PlaywrightTimeoutError), driver.attempt(operation, watcher) as attempt:
-        assert watcher.context(attempt) is watcher.context(attempt)
+        assert watcher.context(attempt) is watcher.context(attempt) is driver.browser.contexts[0]
         driver.do(driver.visit(watcher.context(attempt), "/").click("#missing", timeout=50))
     assert (operation.state, operation.evidence.kind) == (QUARANTINED, InterruptionKind.TIMEOUT)
 
@@ -156,6 +159,51 @@ def test_a_close_that_hangs_ends_at_the_deadline_unconfirmed(driver, site, opera
         BEFORE,
     )
     assert (facts.context_closed, facts.resources_reclaimed) == (False, False)
+
+
+def test_a_browser_that_answers_after_the_deadline_still_closes_the_context(
+    driver, site, operation, hasten
+):
+    watcher, frozen = driver.watch(), driver.pids("browser")
+    try:
+        with suppress(OSError), driver.attempt(operation, watcher) as attempt:
+            driver.visit(watcher.context(attempt), f"{site.url}/ticker")
+            wait_until(lambda: site.committed)
+            hasten()
+            send(signal.SIGSTOP, frozen)
+            raise OSError
+    finally:
+        send(signal.SIGCONT, frozen)
+    assert not operation.evidence.cleanup.context_closed
+
+    def has_gone_quiet():
+        before = len(site.committed)
+        time.sleep(0.5)
+        return len(site.committed) == before
+
+    wait_until(has_gone_quiet)  # with no further call of ours, which would run Playwright's loop
+    wait_until(lambda: driver.pids("browser") and not driver.browser.contexts)
+
+
+def test_making_the_context_has_a_deadline_and_a_late_one_is_closed(driver, operation, monkeypatch):
+    watcher, frozen, late = driver.watch(), driver.pids("browser"), []
+    greet = _session.Session.greet
+
+    async def greet_and_freeze(session):
+        await greet(session)
+        send(signal.SIGSTOP, frozen)
+
+    monkeypatch.setattr(_session.Session, "greet", greet_and_freeze)
+    monkeypatch.setattr(_session, "MAX_NEW_CONTEXT_SECONDS", 0.2)
+    driver.browser.once("context", lambda context: late.append(context))
+    try:
+        with pytest.raises(TimeoutError, match="no context"), driver.attempt(operation, watcher):
+            pytest.fail("the block ran")
+    finally:
+        send(signal.SIGCONT, frozen)
+    evidence = operation.evidence
+    assert (evidence.kind, evidence.cleanup.context_closed) == (InterruptionKind.TIMEOUT, False)
+    wait_until(lambda: driver.pids("browser") and late and not driver.browser.contexts)
 
 
 @pytest.mark.parametrize("in_time", [False, True])
@@ -244,21 +292,79 @@ def test_bad_arguments_and_missing_private_names_are_refused(driver, monkeypatch
             watch(driver.browser)
 
 
-@pytest.mark.parametrize("made", ["before", "inside", "inside and closed"])
-def test_forgetting_the_watchers_context_for_another_page_quarantines(
-    driver, site, operation, made
+@pytest.mark.parametrize("closed", [None, "page", "context"])
+@pytest.mark.parametrize("made", ["before", "inside"])
+def test_forgetting_the_watchers_context_for_another_quarantines(
+    driver, site, operation, made, closed
 ):
     watcher = driver.watch()
-    page = driver.do(driver.browser.new_page()) if made == "before" else None
+    context = driver.do(driver.browser.new_context()) if made == "before" else None
     with suppress(OSError), driver.attempt(operation, watcher):
-        page = page or driver.do(driver.browser.new_page())
-        driver.do(page.goto(site.url))
+        context = context or driver.do(driver.browser.new_context())
+        page = driver.visit(context, site.url)
         buy(driver, page)
-        if "closed" in made:
-            driver.do(page.close())
+        if closed:
+            driver.do((page if closed == "page" else context).close())
         raise OSError
-    driver.do(page.close())
+    driver.do(context.close())
     assert (site.committed, operation.state) == (["/order"], QUARANTINED)
+
+
+def test_another_context_can_post_with_no_page_at_all(driver, site, operation):
+    watcher, context = driver.watch(), driver.do(driver.browser.new_context())
+    with suppress(OSError), driver.attempt(operation, watcher):
+        driver.do(context.request.post(f"{site.url}/order"))
+        raise OSError
+    driver.do(context.close())
+    assert (site.committed, operation.state) == (["/order"], QUARANTINED)
+
+
+@pytest.mark.parametrize("driver", ["async"], indirect=True)
+@pytest.mark.parametrize("taken", [False, True])
+def test_an_outer_attempts_context_counts_for_the_inner_one_once_taken(driver, site, taken):
+    journal, watcher = MemoryJournal(), driver.watch()
+
+    async def main():
+        async with journal.operation("outer").attempt(watcher) as outer:
+            with suppress(OSError):
+                async with journal.operation("inner").attempt(watcher):
+                    if taken:
+                        await watcher.context(outer).request.post(f"{site.url}/order")
+                    raise OSError
+
+    driver.do(main())
+    expected = (["/order"], QUARANTINED) if taken else ([], READY)
+    assert (site.committed, journal.operation("inner").state) == expected
+
+
+@pytest.mark.parametrize("driver", ["async"], indirect=True)
+def test_a_context_that_a_concurrent_attempt_is_still_making_is_no_stray(driver, monkeypatch):
+    journal, watcher = MemoryJournal(), driver.watch()
+    new_context, made, failed = driver.browser.new_context, asyncio.Event(), asyncio.Event()
+
+    async def slowly():
+        context = await new_context()
+        made.set()
+        await failed.wait()
+        await asyncio.sleep(0.3)
+        return context
+
+    async def other():
+        async with journal.operation("other").attempt(watcher):
+            pass
+
+    async def main():
+        with suppress(OSError):
+            async with journal.operation("fails").attempt(watcher):
+                monkeypatch.setattr(driver.browser, "new_context", slowly)
+                task = asyncio.create_task(other(), context=contextvars.Context())
+                await made.wait()
+                failed.set()
+                raise OSError
+        await task
+
+    driver.do(main())
+    assert journal.operation("fails").state is READY
 
 
 def test_a_fenced_attempt_gets_its_context_no_more(driver, operation):

@@ -26,6 +26,7 @@ FORM = "<form method=post action=/order><button>Buy</button></form>"
 PAGES = {
     "/": FORM,
     "/autosave": "<input oninput=\"fetch('/order', {method: 'POST'})\">",
+    "/ticker": "<script>setInterval(() => fetch('/order', {method: 'POST'}), 20)</script>",
     "/socket": "<script>new WebSocket('ws://' + location.host + '/feed')</script>",
 }
 

@@ -3,6 +3,6 @@
 from ..._extras import needs_extra
 
 with needs_extra("playwright"):
-    from ._watcher import watch
+    from ._watcher import AsyncWatcher, SyncWatcher, watch
 
-__all__ = ["watch"]
+__all__ = ["AsyncWatcher", "SyncWatcher", "watch"]

@@ -4,31 +4,38 @@ It is written once, as coroutines. `as_async` gives the async API's view of a Pl
 """
 
 import asyncio
-import weakref
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from contextvars import ContextVar
 from typing import Any
 
 from playwright.async_api import Error
 from playwright.async_api import TimeoutError as PlaywrightTimeoutError
 
 from ... import CleanupFacts, InterruptionKind
-from ..._bounds import MAX_CLEANUP_SECONDS
+from ..._bounds import MAX_CLEANUP_SECONDS, MAX_NEW_CONTEXT_SECONDS
 from ...recording import Attempt, AttemptSealedError, JournalError
 from . import _processes
+from ._strays import Strays
 
 _READS = ("GET", "HEAD", "OPTIONS")
 _POLL_SECONDS = 0.01
 _PAGE_PATIENCE_SECONDS = 0.5  # a page may be busy for good, and only the kind is at stake
 _UNRECORDED = CleanupFacts(context_closed=True, resources_reclaimed=True, evidence_finalized=False)
 
-_watched: weakref.WeakSet[object] = weakref.WeakSet()  # every watcher's contexts
+_around: ContextVar[tuple["Session", ...]] = ContextVar("recovery_evidence.playwright", default=())
+_unfinished: set[asyncio.Future[Any]] = set()  # a loop holds its tasks only weakly
 
 
 class Session:
     def __init__(self, attempt: Attempt, browser: Any, as_async: Callable[[Any], Any]) -> None:
         self.context: Any = None
         self.error: Error | None = None  # the block's, if it is Playwright's
+        self.taken = False  # whether the block has asked for the context
+        self.strays = Strays(browser)
+        self._is_open: bool = False
+        self._outers = tuple(each for each in _around.get() if each._is_open)
+        self._making: asyncio.Future[Any] | None = None
         self._as_async = as_async
         self._attempt = attempt
         self._browser = as_async(browser)
@@ -47,41 +54,34 @@ class Session:
             pids = [each["id"] for each in processes]
             self._process_session = _processes.session_of(self._browser_pid, pids)
 
+    async def make(self, new_context: Awaitable[Any]) -> Any:
+        self._making = _to_its_end(new_context)
+        if not (await asyncio.wait([self._making], timeout=MAX_NEW_CONTEXT_SECONDS))[0]:
+            raise TimeoutError(f"the browser made no context in {MAX_NEW_CONTEXT_SECONDS:g} s")
+        return self._making.result()
+
     def listen(self, context: Any) -> None:
-        self.context = context
-        _watched.add(context)
+        self.context, self._is_open = context, True
+        _around.set((*self._outers, self))
+        self.strays.own(context)
         context.on("close", self._on_close)
         context.on("request", self._on_request)
         context.on("page", self._on_page)
 
-    def failed_to_open(self, error: BaseException) -> None:
+    def failed_to_open(self) -> None:
         if not self._browser.is_connected():
             self._attempt.report(kind=InterruptionKind.BROWSER_PROCESS_EXIT)
-        elif not isinstance(error, Exception):  # cancelled: a context may yet appear
+        elif self._making is not None and not _has_failed(self._making):
+            self._making.add_done_callback(self._close_unwanted)
             self._report(None, closed=False, reclaimed=False)
+
+    def _close_unwanted(self, making: asyncio.Future[Any]) -> None:
+        if not _has_failed(making):
+            _to_its_end(self._as_async(making.result()).close())
 
     def mark(self) -> None:
         self._attempt.begin_effect()
         self._marked = True
-
-    def watch_for_strays(self, browser: Any) -> Callable[[], None]:
-        """A block that never takes its context may be using pages that nobody watches.
-
-        Gives the function to call at the exit, which counts a mark if there were any.
-        """
-        used = [context for context in browser.contexts if context.pages]
-
-        def on_context(context: Any) -> None:
-            context.once("page", lambda _: used.append(context))
-
-        def conclude() -> None:
-            browser.remove_listener("context", on_context)
-            used.extend(context for context in browser.contexts if context.pages)
-            if any(context not in _watched for context in used):
-                self._on_write(None)
-
-        browser.on("context", on_context)
-        return conclude
 
     def _on_close(self, _: object) -> None:
         self._closed = True
@@ -106,19 +106,27 @@ class Session:
             with suppress(AttemptSealedError):
                 self._attempt.report(cleanup=_UNRECORDED)
 
-    async def close(self) -> None:
+    async def close(self, *, count_strays: bool) -> None:
         deadline = asyncio.get_running_loop().time() + MAX_CLEANUP_SECONDS
-        reclaimed = False
+        self._is_open = reclaimed = False
+        count_strays = count_strays and not self._marked
         try:
+            # Half of the time is kept for the close. The sync API's loop stops with this call,
+            # so by then the request must have reached Playwright's driver.
             with suppress(TimeoutError):
-                async with asyncio.timeout_at(deadline):
+                async with asyncio.timeout(MAX_CLEANUP_SECONDS / 2):
                     await self._settle()
+                    await _until(lambda: not count_strays or self.strays.is_certain())
         finally:  # a cancellation must not leave the pages running
             closed_by_others = self._closed
+            # Playwright ignores a second `close`, so the first must never be cancelled.
+            closing = _to_its_end(self._as_async(self.context).close())
+            if count_strays and (self.strays.found() or any(each.taken for each in self._outers)):
+                self._on_write(None)
             with suppress(TimeoutError):
                 async with asyncio.timeout_at(deadline):
                     with suppress(Error):  # what counts is the close event
-                        await self._as_async(self.context).close()
+                        await asyncio.shield(closing)
                     await _until(lambda: self._closed)
                     reclaimed = await _answers(self._browser) or await self._outlive()
         self._report(self._kind(closed_by_others), closed=self._closed, reclaimed=reclaimed)
@@ -155,6 +163,19 @@ class Session:
             context_closed=closed, resources_reclaimed=reclaimed, evidence_finalized=True
         )
         self._attempt.report(kind=kind, cleanup=facts)
+
+
+def _to_its_end(call: Awaitable[Any]) -> asyncio.Future[Any]:
+    """Start a call that goes on, and may fail quietly, after we have stopped waiting for it."""
+    task = asyncio.ensure_future(call)
+    _unfinished.add(task)
+    task.add_done_callback(_unfinished.discard)
+    task.add_done_callback(_has_failed)  # reads the error, which asyncio would otherwise log
+    return task
+
+
+def _has_failed(task: asyncio.Future[Any]) -> bool:
+    return task.done() and (task.cancelled() or task.exception() is not None)
 
 
 async def _list_processes(browser: Any) -> list[dict[str, Any]]:

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
-from typing import Any, Generic, TypeVar, overload
+from typing import Any, Generic, TypeVar, final, overload
 
 from playwright import async_api, sync_api
 
@@ -10,11 +10,13 @@ from ...recording import Attempt, AttemptSealedError
 from ._session import Session
 
 _Context = TypeVar("_Context")
+_PUBLIC_MODULE = "recovery_evidence.adapters.playwright"
 
 
 def _as_async(handle: Any) -> Any:
+    """The async API's view of an object of either API, or of the one behind both."""
     twin = getattr(async_api, type(handle).__name__)
-    return handle if isinstance(handle, twin) else twin(handle._impl_obj)
+    return handle if isinstance(handle, twin) else twin(getattr(handle, "_impl_obj", handle))
 
 
 class _Watcher(Generic[_Context]):
@@ -26,11 +28,22 @@ class _Watcher(Generic[_Context]):
 
     def context(self, attempt: Attempt) -> _Context:
         """The attempt's own browser context. Unless marks are manual, getting it marks."""
-        session = self._sessions.get(attempt)
-        if session is None:
-            raise AttemptSealedError(f"{attempt!r} has ended, or was not given this watcher")
+        session = self._session(attempt)
         if not self._manual_marks:
             session.mark()
+        return self._hand_over(session)
+
+    def _session(self, attempt: Attempt) -> Session:
+        if not isinstance(attempt, Attempt):
+            raise TypeError(f"attempt: expected an Attempt, got {type(attempt).__name__}")
+        if attempt not in self._sessions:
+            raise AttemptSealedError(
+                f"{attempt!r} has ended, or was not given this watcher", attempt.id.operation
+            )
+        return self._sessions[attempt]
+
+    def _hand_over(self, session: Session) -> _Context:
+        session.taken = True
         context: _Context = session.context
         return context
 
@@ -40,14 +53,15 @@ class _Watcher(Generic[_Context]):
             raise ValueError("an attempt takes each browser watcher once")
         session = Session(attempt, self._browser, _as_async)
         try:
-            yield session
-        except BaseException as error:
-            session.failed_to_open(error)
+            with session.strays.making_own():
+                yield session
+        except BaseException:
+            session.failed_to_open()
             raise
 
     @contextmanager
     def _lending(self, attempt: Attempt, session: Session) -> Iterator[None]:
-        conclude = None if self._manual_marks else session.watch_for_strays(self._browser)
+        session.strays.start()
         self._sessions[attempt] = session
         attempt.promise_marks()
         try:
@@ -57,36 +71,47 @@ class _Watcher(Generic[_Context]):
             raise
         finally:
             del self._sessions[attempt]
-            if conclude is not None:
-                conclude()
+            session.strays.stop()
 
 
+@final
 class SyncWatcher(_Watcher[sync_api.BrowserContext]):
+    """What `watch` gives for a browser of Playwright's sync API."""
+
+    __module__ = _PUBLIC_MODULE
+
     @contextmanager
     def __call__(self, attempt: Attempt) -> Iterator[None]:
-        # The sync API puts no time limit on `close`. Its private event loop can.
+        # The sync API puts no time limit on `new_context` or `close`. Its private event loop can.
         run = self._browser._sync
         with self._opening(attempt) as session:
             run(session.greet())
-            session.listen(self._browser.new_context(**self._options))
+            hurried = type(self._browser)(self._browser._impl_obj)
+            hurried._sync = lambda call: run(session.make(call))
+            session.listen(hurried.new_context(**self._options))
         try:
             with self._lending(attempt, session):
                 yield
         finally:
-            run(session.close())
+            run(session.close(count_strays=not self._manual_marks))
 
 
+@final
 class AsyncWatcher(_Watcher[async_api.BrowserContext]):
+    """What `watch` gives for a browser of Playwright's async API."""
+
+    __module__ = _PUBLIC_MODULE
+
     @asynccontextmanager
     async def __call__(self, attempt: Attempt) -> AsyncIterator[None]:
         with self._opening(attempt) as session:
             await session.greet()
-            session.listen(await self._browser.new_context(**self._options))
+            session.listen(await session.make(self._browser.new_context(**self._options)))
         try:
             with self._lending(attempt, session):
                 yield
         finally:
-            await session.close()
+            await session.close(count_strays=not self._manual_marks)
 
 
 @overload
