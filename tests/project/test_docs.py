@@ -7,7 +7,7 @@ import pytest
 from recovery_evidence._cli import main
 from recovery_evidence.recording import SqliteJournal
 from tests.support import ROOT, python
-from tests.support.docs import BLOCK
+from tests.support.docs import BLOCK, REQUIRES, used_by
 from tests.support.journals import Worker, fail
 
 PAGES = {
@@ -19,8 +19,8 @@ COMMANDS = re.findall(r"^\$ recovery-evidence (.*)", PAGES[ROOT / "docs/runbook.
 
 @pytest.mark.parametrize("page", WITH_CODE, ids=lambda page: page.name)
 def test_python_blocks_run(page, tmp_path, request):
-    if page.name == "browser.md":
-        request.getfixturevalue("chromium")
+    for require in used_by(PAGES[page], REQUIRES).values():
+        require(request)
     environment = os.environ | {"PYTHONPATH": str(ROOT), "no_proxy": "127.0.0.1"}
     result = python("-m", "tests.support.docs", page, cwd=tmp_path, env=environment)
     assert result.returncode == 0, result.stderr

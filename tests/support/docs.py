@@ -1,4 +1,8 @@
-"""Runs one page's Python blocks in order, with the names that the page leaves to its reader."""
+"""Runs one page's Python blocks in order, with the names that the page leaves to its reader.
+
+A page that needs a new name adds a line to `SUPPLIES`, and to `REQUIRES` if that takes a program.
+A page whose code only defines things adds a function to `AFTERWARDS`.
+"""
 
 import re
 import sys
@@ -6,9 +10,11 @@ from contextlib import ExitStack
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
 
-from tests.support import find_chromium
+from tests.support import ROOT, find_chromium
 from tests.support.browsers import FLAGS, Site
 from tests.support.fault_server import FaultServer
+from tests.support.mail_server import MailServer
+from tests.support.redis_server import RedisServer, require_redis_server
 
 BLOCK = re.compile(r"^```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
@@ -31,23 +37,65 @@ class Gateway:
         self.charges -= 1
 
 
-def run_page(page):
-    text, module = page.read_text(encoding="utf-8"), ModuleType("page")
-    sys.modules["page"], names = module, vars(module)
-    with ExitStack() as stack:
-        names["gateway"], names["order"] = Gateway(), SimpleNamespace(id=17)
-        names["URL"] = stack.enter_context(FaultServer()).url
-        names["SITE"] = stack.enter_context(Site()).url
-        names["LAUNCH_OPTIONS"] = {"executable_path": find_chromium(), "args": FLAGS}
-        for block in BLOCK.finditer(text):
+# A name is made only for a page whose code has it. `start` keeps a server up until the page's end.
+SUPPLIES = {
+    "gateway": lambda start: Gateway(),
+    "order": lambda start: SimpleNamespace(id=17),
+    "URL": lambda start: start(FaultServer()).url,
+    "SITE": lambda start: start(Site()).url,
+    "LAUNCH_OPTIONS": lambda start: {"executable_path": find_chromium(), "args": FLAGS},
+    "SMTP_ADDRESS": lambda start: start(MailServer()).address,
+    "REDIS_ADDRESS": lambda start: start(RedisServer()).address,
+}
+
+# Each gets pytest's `request`, and skips the page's test if its program is missing.
+REQUIRES = {
+    "LAUNCH_OPTIONS": lambda request: request.getfixturevalue("chromium"),
+    "REDIS_ADDRESS": lambda request: require_redis_server(),
+}
+
+
+def charge_after_one_refusal(names):
+    names["gateway"].refusals = 1
+    names["charge"](names["order"])
+    assert (names["gateway"].refusals, names["gateway"].charges) == (0, 1)
+
+
+AFTERWARDS = {"README.md": charge_after_one_refusal}
+
+
+def used_by(text, table):
+    """The entries of the table whose names are in the page's code."""
+    words = set(re.findall(r"\w+", "\n".join(BLOCK.findall(text))))
+    return {name: entry for name, entry in table.items() if name in words}
+
+
+def compile_blocks(page, containing=""):
+    text = page.read_text(encoding="utf-8")
+    for block in BLOCK.finditer(text):
+        if containing in block[1]:
             padding = "\n" * text.count("\n", 0, block.start(1))  # keeps the page's line numbers
-            exec(compile(padding + block[1], page, "exec"), names)
+            yield compile(padding + block[1], page, "exec")
+
+
+def run_block(page_name, containing, names):
+    """For a test that runs the one block with this text against faults, with names of its own."""
+    [code] = compile_blocks(ROOT / "docs" / page_name, containing)
+    exec(code, names)
+
+
+def run_page(page):
+    module = sys.modules["page"] = ModuleType("page")
+    names = vars(module)
+    with ExitStack() as stack:
+        for name, supply in used_by(page.read_text(encoding="utf-8"), SUPPLIES).items():
+            names[name] = supply(stack.enter_context)
+        for code in compile_blocks(page):
+            exec(code, names)
         for name in [name for name in names if name.startswith("test_")]:
             names[name]()
-    if page.name == "README.md":  # it only defines its function
-        names["gateway"].refusals = 1
-        names["charge"](names["order"])
-        assert (names["gateway"].refusals, names["gateway"].charges) == (0, 1)
+        if page.name in AFTERWARDS:
+            AFTERWARDS[page.name](names)
 
 
 if __name__ == "__main__":
