@@ -16,6 +16,8 @@ MAX_ARRAY_BYTES: Final = 64 * _MIB
 MAX_NESTING: Final = 32
 MAX_LOCK_WAIT_SECONDS: Final = 10.0
 
+MAX_REQUESTS_IN_DOUBT: Final = 1024  # in one attempt; past it, every request counts as a repeat
+
 MAX_OUTPUT_BYTES: Final = 1 * _MIB  # for each of a child's two streams
 MAX_POINTS: Final = 10_000
 MAX_LINE_BYTES: Final = len("failed \r\n") + 4 * MAX_NAME_CHARS  # a name at its longest in UTF-8

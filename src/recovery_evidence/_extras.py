@@ -5,10 +5,10 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def needs_extra(extra: str) -> Iterator[None]:
+def needs_extra(*extras: str) -> Iterator[None]:
+    """Any one of the extras will do."""
     try:
         yield
     except ModuleNotFoundError as error:
-        raise ModuleNotFoundError(
-            f"{error}: this needs the {extra!r} extra, recovery-evidence[{extra}]", name=error.name
-        ) from error
+        needed = " or ".join(f"the {each!r} extra, recovery-evidence[{each}]" for each in extras)
+        raise ModuleNotFoundError(f"{error}: this needs {needed}", name=error.name) from error

@@ -1,4 +1,4 @@
-"""The four HTTP clients behind one synchronous face.
+"""The HTTP clients behind one synchronous face.
 
 `auth=True` adds a flow that sends the request again after a 401. `one_connection=True` limits the
 pool, and `hold` then occupies it.
@@ -11,6 +11,7 @@ from contextlib import ExitStack
 
 import aiohttp
 import httpx
+import httpx2
 import requests
 import urllib3
 
@@ -28,6 +29,9 @@ class Client(ExitStack):
 
     def watch(self, **hooks):
         return self.adapter.watch(self.raw, **hooks)
+
+    def set_header(self, name, value):
+        self.raw.headers[name] = value
 
 
 class AsyncClient(Client):
@@ -47,17 +51,17 @@ async def as_async(chunks):
         yield chunk
 
 
-class SecondTry(httpx.Auth):
+class SecondTry(httpx.Auth, httpx2.Auth):
     def auth_flow(self, request):
         if (yield request).status_code == 401:
-            yield httpx.Request(request.method, request.url, content=request.content)
+            yield type(request)(request.method, request.url, content=request.content)
 
 
-def httpx_options(proxy=None, auth=False, one_connection=False):
+def httpx_options(proxy=None, auth=False, one_connection=False, library=httpx):
     return {
         "proxy": proxy,
         "auth": SecondTry() if auth else None,
-        "limits": httpx.Limits(max_connections=1 if one_connection else 200),
+        "limits": library.Limits(max_connections=1 if one_connection else 200),
         "verify": client_tls(),
         "follow_redirects": True,
         "trust_env": False,
@@ -66,11 +70,12 @@ def httpx_options(proxy=None, auth=False, one_connection=False):
 
 
 class Httpx(Client):
-    adapter, errors = httpx_adapter, httpx.HTTPError
+    adapter, errors, library = httpx_adapter, httpx.HTTPError, httpx
 
     def __init__(self, **options):
         super().__init__()
-        self.raw = self.enter_context(httpx.Client(**httpx_options(**options)))
+        options = httpx_options(library=self.library, **options)
+        self.raw = self.enter_context(self.library.Client(**options))
 
     def send(self, method, url, body=b"s3cret"):
         self.raw.request(method, url, content=body, timeout=self.timeout).raise_for_status()
@@ -87,10 +92,11 @@ class Httpx(Client):
 
 class AsyncHttpx(AsyncClient):
     adapter, errors, remove_hook = httpx_adapter, httpx.HTTPError, Httpx.remove_hook
+    library = httpx
 
     def __init__(self, **options):
         super().__init__()
-        self.raw = httpx.AsyncClient(**httpx_options(**options))
+        self.raw = self.library.AsyncClient(**httpx_options(library=self.library, **options))
         self.callback(lambda: self.run(self.raw.aclose()))
 
     async def asend(self, method, url, body=b"s3cret"):
@@ -107,6 +113,14 @@ class AsyncHttpx(AsyncClient):
             seen.append("hook")
 
         self.raw.event_hooks["response"].append(hook)
+
+
+class Httpx2(Httpx):
+    errors, library = httpx2.HTTPError, httpx2
+
+
+class AsyncHttpx2(AsyncHttpx):
+    errors, library = httpx2.HTTPError, httpx2
 
 
 class ImpatientPool(urllib3.HTTPConnectionPool):
@@ -206,4 +220,11 @@ class Aiohttp(AsyncClient):
         self.raw.trace_configs.clear()
 
 
-CLIENTS = {"httpx": Httpx, "async httpx": AsyncHttpx, "requests": Requests, "aiohttp": Aiohttp}
+CLIENTS = {
+    "httpx": Httpx,
+    "async httpx": AsyncHttpx,
+    "httpx2": Httpx2,
+    "async httpx2": AsyncHttpx2,
+    "requests": Requests,
+    "aiohttp": Aiohttp,
+}

@@ -162,7 +162,8 @@ class FaultServer(Listener):
         """True keeps the connection open."""
         self.seen.append((method, path))
         if method == "GET":
-            answer(connection, 429 if path == "/busy" else 200, length=9 * (path == "/hold"))
+            status = {"/busy": 429, "/broken": 502}.get(path, 200)
+            answer(connection, status, length=9 * (path == "/hold"))
             return True
         fault = self.faults.popleft() if self.faults else "commit, 200"
         if fault in ("stale keep-alive", "upload cut"):
@@ -186,6 +187,17 @@ class FaultServer(Listener):
                 answer(connection, redirect[:3], f"Location: {self.dead.url}/next")
             case "303 to a 429":
                 answer(connection, 303, "Location: /busy")
+            case "303 to a 502":
+                answer(connection, 303, "Location: /broken")
+            case "corrupt gzip":
+                answer(connection, 200, "Content-Encoding: gzip", body=b"this is no gzip")
+            case "truncated chunks":
+                head = b"HTTP/1.1 200 X\r\nTransfer-Encoding: chunked\r\n\r\n"
+                return connection.sendall(head + b"2\r\nok\r\n")
+            case "102, then 429" | "103, then 429" | "103, then 200" as interim:
+                connection.sendall(f"HTTP/1.1 {interim[:3]} X\r\nLink: </a>\r\n\r\n".encode())
+                select.select([connection], [], [], 0.2)  # or until the client has moved on
+                answer(connection, interim[-3:])
             case "401 and gone":
                 self.refuse()
                 return answer(connection, 401, "Connection: close")

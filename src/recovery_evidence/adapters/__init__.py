@@ -1,3 +1,5 @@
-"""One module for each outside system: httpx, requests, aiohttp, playwright and process."""
+"""One module for each outside system. `HttpWatcher` is what every client's `watch` returns."""
 
-__all__: list[str] = []
+from ._http import HttpWatcher
+
+__all__ = ["HttpWatcher"]

@@ -2,20 +2,24 @@
 
 from collections.abc import Callable
 from contextvars import ContextVar
+from functools import partial
 from types import SimpleNamespace
+from typing import Any, cast
 
 from typing_extensions import override
 
 from .._extras import needs_extra
-from ._http import Hook, Hop, HttpWatcher, refuse_resend
+from ._http import Hook, Hop, HttpWatcher, Outgoing, is_unpatched, wrong_client
 
 with needs_extra("aiohttp"):
     import aiohttp
 
-__all__ = ["watch"]
+__all__ = ["HttpWatcher", "watch"]
 
 _Request = aiohttp.ClientRequest | aiohttp.TraceRequestHeadersSentParams
 _CHALLENGES = (401, 407)
+_READS = ("read", "readany", "readchunk", "readexactly", "readline", "readuntil")
+_ITERATORS = ("iter_any", "iter_chunked", "iter_chunks")
 
 _hop: ContextVar[tuple[Hop, aiohttp.ClientRequest] | None] = ContextVar(
     "recovery_evidence.aiohttp", default=None
@@ -26,36 +30,38 @@ def watch(
     client: aiohttp.ClientSession,
     harmless: Callable[[_Request], bool] | None = None,
     not_processed: Callable[[aiohttp.ClientResponse], bool] | None = None,
+    *,
+    repeatable: Callable[[_Request], bool] | None = None,
 ) -> HttpWatcher:
     """Make a session mark the current attempt just before each request's first byte.
 
     `harmless` exempts a request, by its `method`, `url` and `headers`; any other outside an open
     attempt is refused, unsent. `not_processed` is your promise that a response means that nothing
-    happened. The session stops resending PUT and DELETE after a reset.
+    happened. `repeatable` is your promise that a request may repeat one that failed after it was
+    sent. The session stops resending PUT and DELETE after a reset.
     """
     if not isinstance(client, aiohttp.ClientSession):
-        raise TypeError(f"client: expected an aiohttp.ClientSession, got {type(client).__name__}")
+        wrong_client(client, "an aiohttp.ClientSession")
     for config in client.trace_configs:
         for hook in config.on_request_headers_sent:
             watcher = getattr(hook, "__self__", None)
             if isinstance(watcher, _Watcher) and watcher._session is client:
-                return watcher._again(harmless, not_processed)
-    return _Watcher(client, harmless, not_processed)
+                return watcher._again(harmless, not_processed, repeatable)
+    return _Watcher(client, harmless, not_processed, repeatable)
 
 
 class _Watcher(HttpWatcher):
     """The trace marks, as no request can avoid it. The middleware sees each hop's response."""
 
-    def __init__(
-        self, session: aiohttp.ClientSession, harmless: Hook | None, not_processed: Hook | None
-    ) -> None:
-        super().__init__(harmless, not_processed)
+    def __init__(self, session: aiohttp.ClientSession, *hooks: Hook | None) -> None:
+        super().__init__(*hooks)
         self._session = session
-        self._config = aiohttp.TraceConfig()
+        self._config = cast(Any, aiohttp.TraceConfig(_Call))  # its types know no `_Call`
+        self._config.on_request_start.append(self._on_start)
         self._config.on_request_headers_sent.append(self._before_headers)  # despite its name
-        self._config.on_request_redirect.append(_forget_last_hop)
-        self._config.on_request_end.append(_forget_last_hop)
-        self._config.on_request_exception.append(_forget_last_hop)
+        self._config.on_request_redirect.append(_on_redirect)
+        self._config.on_request_end.append(_on_end)
+        self._config.on_request_exception.append(_on_error)
         self._config.freeze()
         self._prepare()
         # A new list: the caller's own may serve other sessions too.
@@ -76,52 +82,135 @@ class _Watcher(HttpWatcher):
         theirs = [each for each in session._middlewares or () if each != self._middleware]
         session._middlewares = (*theirs, self._middleware)
 
+    async def _on_start(
+        self, session: Any, call: "_Call", start: aiohttp.TraceRequestStartParams
+    ) -> None:
+        # A request class with its own `send` may skip the trace, and the call our middleware.
+        if not _shows_sends(getattr(session, "_request_class", None)):
+            hop = Hop(self, start, Outgoing.of(start.method, start.url, start.headers, None))
+            hop.skip_admission()  # the body is not known yet
+            await hop.amark()
+            hop.landed()
+
     async def _middleware(
         self, request: aiohttp.ClientRequest, handler: aiohttp.ClientHandlerType
     ) -> aiohttp.ClientResponse:
         if not self._is_installed():
             return await handler(request)
-        hop = Hop(self, request)
+        outgoing = Outgoing.of(request.method, request.url, request.headers, _body_of(request))
+        hop, is_seen = Hop(self, request, outgoing), _shows_sends(request)
         token = _hop.set((hop, request))
         try:
-            response = await handler(request)
+            with hop.noting_failure():
+                if request.response is None:  # else it is a middleware's resend, judged below
+                    hop.admit()
+                if not is_seen:
+                    await hop.amark()
+                response = await handler(request)
         finally:
             _hop.reset(token)
-            hop.landed()
-        try:
-            hop.answered(response)
-        except BaseException:
-            response.close()
-            raise
-        if response.status in _CHALLENGES:
-            hop.may_have_acted = False  # an auth flow may go on, and the mark still stands
+        await _note_answer(hop, response, saw_every_send=is_seen)
         return response
 
     async def _before_headers(
-        self,
-        session: aiohttp.ClientSession,
-        call: SimpleNamespace,
-        sent: aiohttp.TraceRequestHeadersSentParams,
+        self, session: Any, call: "_Call", sent: aiohttp.TraceRequestHeadersSentParams
     ) -> None:
-        last: Hop | None = getattr(call, "hop", None)
-        credentials = sent.headers.get("Authorization")
+        last, credentials = call.hop, sent.headers.get("Authorization")
+        is_auth_flow = last is not None and last.status in _CHALLENGES
         hop, request = _hop.get() or (None, None)
         if hop is None or request is None or request.headers is not sent.headers:
-            # This call brought middlewares of its own, so we see no response. New credentials
-            # are then the only sign of an auth flow.
-            hop = Hop(self, sent)
-            if last is not None and credentials != call.credentials:
-                last.may_have_acted = False
+            # This call brought middlewares of its own, so we see no body and no response to this
+            # hop. New credentials are then the only sign of an auth flow.
+            hop = Hop(self, sent, Outgoing.of(sent.method, sent.url, sent.headers, None))
+            is_auth_flow = credentials != call.credentials
         if last is not None:
             last.landed()
-            if last.may_have_acted:
-                refuse_resend()
+            if last.may_have_acted and not is_auth_flow:
+                last.refuse_resend()
+        hop.redirected_from = call.redirected
         call.hop, call.credentials = hop, credentials
-        hop.before_first_byte()
+        await hop.abefore_first_byte()
 
 
-async def _forget_last_hop(
-    session: aiohttp.ClientSession, call: SimpleNamespace, _: object
+class _Call(SimpleNamespace):
+    """What the trace remembers of one call to the session, across its hops."""
+
+    hop: Hop | None = None
+    redirected: Hop | None = None
+    credentials: str | None = None
+
+
+async def _on_redirect(session: Any, call: _Call, end: aiohttp.TraceRequestRedirectParams) -> None:
+    hop = call.hop
+    await _on_end(session, call, end)
+    call.redirected = hop or call.redirected
+
+
+async def _on_end(
+    session: Any,
+    call: _Call,
+    end: aiohttp.TraceRequestEndParams | aiohttp.TraceRequestRedirectParams,
 ) -> None:
-    if last := vars(call).pop("hop", None):
-        last.landed()
+    hop, call.hop = call.hop, None
+    if hop is not None and hop.status is None:  # our middleware did not run
+        await _note_answer(hop, end.response, saw_every_send=False)
+
+
+async def _on_error(session: Any, call: _Call, end: aiohttp.TraceRequestExceptionParams) -> None:
+    if call.hop is None and call.redirected is not None:  # the next hop never got to send
+        call.redirected.failed(end.exception)
+    elif call.hop is not None and call.hop.status is None:
+        call.hop.failed(end.exception)
+
+
+def _shows_sends(request: object) -> bool:
+    return is_unpatched(request, "send", "aiohttp")
+
+
+def _body_of(request: aiohttp.ClientRequest) -> object:
+    body = request.body
+    return getattr(body, "_value", None) if isinstance(body, aiohttp.BytesPayload) else body
+
+
+async def _note_answer(hop: Hop, response: aiohttp.ClientResponse, *, saw_every_send: bool) -> None:
+    try:
+        await hop.aanswered(response, response.status, saw_every_send=saw_every_send)
+    except BaseException:
+        response.close()
+        raise
+    if not response.content.is_eof() or response.content.exception() is not None:
+        response.content = cast(aiohttp.StreamReader, _WatchedBody(response.content, hop))
+
+
+class _WatchedBody:
+    """Stands in for a response's `content`, which takes no attributes, to see a read fail."""
+
+    _reader: aiohttp.StreamReader
+    _hop: Hop
+
+    def __init__(self, reader: aiohttp.StreamReader, hop: Hop) -> None:
+        vars(self).update(_reader=reader, _hop=hop)
+
+    @property  # type: ignore[misc]
+    @override
+    def __class__(self) -> type:
+        return type(self._reader)  # aiohttp checks this when one body is sent on as another
+
+    def __getattr__(self, name: str) -> Any:
+        reader = object.__getattribute__(self, "_reader")
+        if name in _READS:
+            return partial(self._read, getattr(reader, name))
+        if name in _ITERATORS:  # these are built on the reads of the object that they are given
+            return partial(getattr(type(reader), name), self)
+        return getattr(reader, name)
+
+    @override
+    def __setattr__(self, name: str, value: object) -> None:
+        setattr(self._reader, name, value)
+
+    def __aiter__(self) -> Any:
+        return type(self._reader).__aiter__(cast(aiohttp.StreamReader, self))
+
+    async def _read(self, read: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+        with self._hop.noting_failure():
+            return await read(*arguments, **options)

@@ -1,131 +1,300 @@
-"""Marks for httpx, sync and async. Needs the `httpx` extra."""
+"""Marks for httpx and httpx2, sync and async. Needs the `httpx` or the `httpx2` extra."""
 
-from collections.abc import Callable
-from typing import Any
+from __future__ import annotations
+
+import sys
+import weakref
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import aclosing
+from functools import partial
+from importlib.util import find_spec
+from types import MethodType
+from typing import TYPE_CHECKING, Any, overload
 
 from typing_extensions import override
 
 from .._extras import needs_extra
-from ._http import Hook, Hop, HttpWatcher, is_unpatched
+from ._http import BLIND, MOCKS, Hook, Hop, HttpWatcher, Outgoing, Sight, author, wrong_client
 
-with needs_extra("httpx"):
+if TYPE_CHECKING:
     import httpx
+    import httpx2
+elif find_spec("httpx2") is None:
+    with needs_extra("httpx", "httpx2"):
+        import httpx
 
-__all__ = ["watch"]
+__all__ = ["HttpWatcher", "watch"]
 
 _FIRST_BYTE = ("http11.send_request_headers.started", "http2.send_request_headers.started")
+_SEND = "_send_single_request"  # one hop, after the request hooks and before the response hooks
+_OURS = "recovery_evidence"  # our key among a request's extensions
 
 
+@overload
 def watch(
     client: httpx.Client | httpx.AsyncClient,
     harmless: Callable[[httpx.Request], bool] | None = None,
     not_processed: Callable[[httpx.Response], bool] | None = None,
+    *,
+    repeatable: Callable[[httpx.Request], bool] | None = None,
+) -> HttpWatcher: ...
+@overload
+def watch(
+    client: httpx2.Client | httpx2.AsyncClient,
+    harmless: Callable[[httpx2.Request], bool] | None = None,
+    not_processed: Callable[[httpx2.Response], bool] | None = None,
+    *,
+    repeatable: Callable[[httpx2.Request], bool] | None = None,
+) -> HttpWatcher: ...
+def watch(
+    client: Any,
+    harmless: Hook | None = None,
+    not_processed: Hook | None = None,
+    *,
+    repeatable: Hook | None = None,
 ) -> HttpWatcher:
     """Make `client` mark the current attempt just before each request's first byte.
 
     `harmless` exempts a request; any other outside an open attempt is refused, unsent.
     `not_processed` is your promise that a response means that nothing happened.
+    `repeatable` is your promise that a request may repeat one that failed after it was sent.
     """
-    if not isinstance(client, (httpx.Client, httpx.AsyncClient)):
-        raise TypeError(f"client: expected an httpx client, got {type(client).__name__}")
+    library = _library_of(client)
     for hook in client.event_hooks["request"]:
         watcher = getattr(hook, "__self__", None)
         if isinstance(watcher, _Watcher) and watcher._client is client:
-            return watcher._again(harmless, not_processed)
-    return _Watcher(client, harmless, not_processed)
+            return watcher._again(harmless, not_processed, repeatable)
+    kind = _AsyncWatcher if isinstance(client, library.AsyncClient) else _Watcher
+    return kind(client, library, harmless, not_processed, repeatable)
+
+
+def _library_of(client: object) -> Any:
+    # Whoever made the client has imported its library, so we need not load the other.
+    for library in map(sys.modules.get, ("httpx", "httpx2")):
+        if library is not None and isinstance(client, (library.Client, library.AsyncClient)):
+            return library
+    wrong_client(client, "an httpx or httpx2 client")
 
 
 class _Trace:
     """httpcore's `trace` extension for one hop, in front of the caller's own."""
 
-    def __init__(self, hop: Hop, request: httpx.Request) -> None:
-        self.hop = hop
-        self._method = request.method
-        earlier = request.extensions.get("trace")  # a redirect inherits the last hop's
-        self._theirs: Any = earlier._theirs if isinstance(earlier, _Trace) else earlier
+    def __init__(self, passage: _Passage, theirs: Any) -> None:
+        self.passage = passage
+        self._theirs: Any = theirs._theirs if isinstance(theirs, _Trace) else theirs
 
     def __call__(self, event: str, info: dict[str, Any]) -> Any:
-        self._see(event, info)
+        if event in _FIRST_BYTE and self.passage.is_new_send(info):
+            self.passage.hop.before_first_byte()
         return self._theirs(event, info) if self._theirs else None
-
-    def _see(self, event: str, info: dict[str, Any]) -> None:
-        if event in _FIRST_BYTE:
-            opens_tunnel = info["request"].method == b"CONNECT" and self._method != "CONNECT"
-            if not opens_tunnel:
-                self.hop.before_first_byte()
-        elif event.endswith(".failed"):
-            self.hop.landed()
 
 
 class _AsyncTrace(_Trace):
     @override
     async def __call__(self, event: str, info: dict[str, Any]) -> None:
-        self._see(event, info)
+        if event in _FIRST_BYTE and self.passage.is_new_send(info):
+            await self.passage.hop.abefore_first_byte()
         if self._theirs:
             await self._theirs(event, info)
 
 
+class _Passage:
+    """A hop, as its request carries it. A redirect's request inherits the last one."""
+
+    def __init__(self, hop: Hop, request: Any) -> None:
+        self.hop = hop
+        self.request = weakref.ref(request)
+        self.is_taken = False  # by the sending that it was made for
+        self._last_send: object = None
+
+    def is_new_send(self, info: dict[str, Any]) -> bool:
+        # A trace that was put in our place may pass us an event again, or a later hop's.
+        request = info["request"]
+        if info is self._last_send or request.extensions.get(_OURS, self) is not self:
+            return False
+        self._last_send = info
+        return bool(request.method != b"CONNECT" or self.hop.request.method == "CONNECT")
+
+
+class _Extensions(dict[str, Any]):
+    """Gives httpcore our trace, also if instrumentation has put its own in that place."""
+
+    def __init__(self, theirs: dict[str, Any], passage: _Passage, kind: type[_Trace]) -> None:
+        self.trace = kind(passage, dict.get(theirs, "trace"))
+        super().__init__(theirs, trace=self.trace, **{_OURS: passage})
+
+    @override
+    def get(self, key: str, default: Any = None, /) -> Any:
+        value = super().get(key, default)
+        if key == "trace" and value is not self.trace:
+            return type(self.trace)(self.trace.passage, value)
+        return value
+
+
 class _Watcher(HttpWatcher):
-    def __init__(
-        self,
-        client: httpx.Client | httpx.AsyncClient,
-        harmless: Hook | None,
-        not_processed: Hook | None,
-    ) -> None:
-        super().__init__(harmless, not_processed)
+    """A request hook starts each hop. No hook sees a failure, so we also wrap the sending."""
+
+    _trace = _Trace
+    _handle = "handle_request"
+
+    def __init__(self, client: Any, library: Any, *hooks: Hook | None) -> None:
+        super().__init__(*hooks)
+        if not hasattr(client, _SEND):
+            raise RuntimeError(
+                f"{library.__name__} {library.__version__} cannot be watched: no {_SEND}"
+            )
         self._client = client
-        is_async = isinstance(client, httpx.AsyncClient)
-        self._trace = _AsyncTrace if is_async else _Trace
-        self._request_hook = self._on_request_async if is_async else self._on_request
-        self._response_hook = self._on_response_async if is_async else self._on_response
+        self._library = library
+        theirs = vars(client).get(_SEND)
+        earlier = getattr(theirs, "__self__", None)
+        self._theirs: Any = earlier._theirs if isinstance(earlier, _Watcher) else theirs
+        vars(client)[_SEND] = self._send
         self._prepare()
 
     @override
     def _is_installed(self) -> bool:
-        return self._request_hook in self._client.event_hooks["request"]
+        client = self._client
+        return (
+            self._on_request in client.event_hooks["request"]
+            and vars(client).get(_SEND) == self._send
+        )
 
     @override
     def _prepare(self) -> None:
-        # Ours see the request last and the response first. New lists: others may be mid-loop.
+        # Ours sees the request last. A new list, as another thread may be looping over this one.
         hooks = self._client.event_hooks
-        theirs = [hook for hook in hooks["request"] if hook != self._request_hook]
-        hooks["request"] = [*theirs, self._request_hook]
-        theirs = [hook for hook in hooks["response"] if hook != self._response_hook]
-        hooks["response"] = [self._response_hook, *theirs]
+        theirs = [hook for hook in hooks["request"] if hook != self._on_request]
+        hooks["request"] = [*theirs, self._on_request]
 
     @override
     def _is_timeout(self, error: BaseException) -> bool:
-        return isinstance(error, httpx.TimeoutException)
+        return isinstance(error, self._library.TimeoutException)
 
-    def _on_request(self, request: httpx.Request) -> None:
-        hop = Hop(self, request)
-        request.extensions = {**request.extensions, "trace": self._trace(hop, request)}
-        has_last_word = self._client.event_hooks["request"][-1:] == [self._request_hook]
-        if not (has_last_word and _shows_first_byte(self._client, request.url)):
-            hop.mark()
+    def _on_request(self, request: Any) -> Any:
+        self._begin(request)
 
-    def _on_response(self, response: httpx.Response) -> None:
-        trace = response.request.extensions.get("trace")
-        if isinstance(trace, _Trace):
-            trace.hop.answered(response)
+    def _begin(self, request: Any) -> _Passage:
+        is_whole = isinstance(request.stream, self._library.ByteStream)
+        body = b"".join(request.stream) if is_whole else None
+        hop = Hop(self, request, Outgoing.of(request.method, request.url, request.headers, body))
+        last = request.extensions.get(_OURS)
+        if (
+            last is not None
+            and last.request() is not request
+            and 300 <= (last.hop.status or 0) < 400
+        ):
+            hop.redirected_from = last.hop
+        passage = _Passage(hop, request)
+        request.extensions = _Extensions(request.extensions, passage, self._trace)
+        return passage
 
-    async def _on_request_async(self, request: httpx.Request) -> None:
-        self._on_request(request)
+    def _passage_of(self, request: Any) -> _Passage | None:
+        """None once the caller has removed our hook."""
+        extensions = request.extensions
+        if isinstance(extensions, _Extensions):
+            passage = extensions.trace.passage
+            if passage.hop.watcher is self and not passage.is_taken:
+                passage.is_taken = True
+                return passage
+        return self._begin(request) if self._is_installed() else None  # a later hook displaced it
 
-    async def _on_response_async(self, response: httpx.Response) -> None:
-        self._on_response(response)
+    def _their_send(self) -> Any:
+        return self._theirs or MethodType(getattr(type(self._client), _SEND), self._client)
+
+    def _send(self, request: Any) -> Any:
+        send, passage = self._their_send(), self._passage_of(request)
+        if passage is None:
+            return send(request)
+        hop, sight = passage.hop, self._sight(send, request.url)
+        with hop.noting_failure():
+            hop.admit()
+            if not sight.first_byte:
+                hop.mark()
+            response = send(request)
+        try:
+            hop.answered(response, response.status_code, saw_every_send=sight.every_send)
+        except BaseException:
+            response.close()
+            raise
+        _watch_body(response, hop, _read, ("iter_bytes", "iter_raw"))
+        return response
+
+    def _sight(self, send: object, url: object) -> Sight:
+        """Only the library's own transport traces. Under HTTP/2, a slow trace corrupts streams."""
+        library = self._library
+        own = {library.__name__, library.__name__.replace("httpx", "httpcore")}
+        try:
+            transport = self._client._transport_for_url(url)
+            authors = {author(send), author(getattr(transport, self._handle))}
+            in_process = (library.MockTransport, library.ASGITransport, library.WSGITransport)
+            if isinstance(transport, in_process):
+                return Sight(first_byte=False, every_send=authors <= own)
+            pool = transport._pool
+            authors |= {author(getattr(pool, self._handle)), author(pool.create_connection)}
+            return Sight(
+                first_byte=authors <= own and pool._http2 is False,
+                every_send=authors <= {*own, *MOCKS},
+            )
+        except AttributeError:  # a custom transport, or private names that have moved
+            return BLIND
 
 
-def _shows_first_byte(client: Any, url: httpx.URL) -> bool:
-    """Only httpx's own transport traces. Under HTTP/2, a slow trace corrupts other streams."""
-    method = "handle_async_request" if isinstance(client, httpx.AsyncClient) else "handle_request"
-    try:
-        transport = client._transport_for_url(url)
-        return (
-            type(transport) in (httpx.HTTPTransport, httpx.AsyncHTTPTransport)
-            and is_unpatched(transport, method, "httpx")
-            and is_unpatched(transport._pool, method, "httpcore")
-            and transport._pool._http2 is False
+class _AsyncWatcher(_Watcher):
+    _trace = _AsyncTrace
+    _handle = "handle_async_request"
+
+    @override
+    async def _on_request(self, request: Any) -> None:
+        self._begin(request)
+
+    @override
+    async def _send(self, request: Any) -> Any:
+        send, passage = self._their_send(), self._passage_of(request)
+        if passage is None:
+            return await send(request)
+        hop, sight = passage.hop, self._sight(send, request.url)
+        with hop.noting_failure():
+            hop.admit()
+            if not sight.first_byte:
+                await hop.amark()
+            response = await send(request)
+        try:
+            await hop.aanswered(response, response.status_code, saw_every_send=sight.every_send)
+        except BaseException:
+            await response.aclose()
+            raise
+        _watch_body(response, hop, _aread, ("aiter_bytes", "aiter_raw"))
+        return response
+
+
+def _watch_body(
+    response: Any, hop: Hop, read: Callable[..., object], names: tuple[str, ...]
+) -> None:
+    """Every way to read a body goes through one of two methods, and only once.
+
+    The first read takes the wrappers off again, so that the response can still be pickled.
+    """
+
+    def unwrapped(name: str) -> Any:
+        for each in names:
+            vars(response).pop(each, None)
+        return getattr(response, name)
+
+    if not response.is_closed:
+        vars(response).update(
+            {name: partial(read, hop, partial(unwrapped, name)) for name in names}
         )
-    except AttributeError:  # these are private, and may move
-        return False
+
+
+def _read(hop: Hop, method: Callable[[], Any], *arguments: Any, **options: Any) -> Iterator[bytes]:
+    with hop.noting_failure():
+        yield from method()(*arguments, **options)
+
+
+async def _aread(
+    hop: Hop, method: Callable[[], Any], *arguments: Any, **options: Any
+) -> AsyncIterator[bytes]:
+    with hop.noting_failure():
+        async with aclosing(method()(*arguments, **options)) as chunks:
+            async for chunk in chunks:
+                yield chunk

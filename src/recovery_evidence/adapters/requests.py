@@ -1,27 +1,28 @@
 """Marks for requests. Needs the `requests` extra."""
 
-import threading
 from collections.abc import Callable
 from contextvars import ContextVar
-from functools import cache
 from typing import Any, NoReturn
 
 from typing_extensions import override
 
 from .._extras import needs_extra
-from .._locking import locked
-from ._http import Hook, Hop, HttpWatcher, is_unpatched
+from ._http import BLIND, MOCKS, Hook, Hop, HttpWatcher, Outgoing, Sight, author, wrong_client
 
 with needs_extra("requests"):
     import requests
-    import urllib3
     from requests.adapters import BaseAdapter, HTTPAdapter
     from requests.utils import prepend_scheme_if_needed, select_proxy
     from urllib3.exceptions import EmptyPoolError, ReadTimeoutError
 
-__all__ = ["watch"]
+    from ._urllib3 import hook_manager, sending, watch_body
 
-_hop: ContextVar[Hop | None] = ContextVar("recovery_evidence.requests", default=None)
+__all__ = ["HttpWatcher", "watch"]
+
+# The last hop in this context that was answered with a redirect.
+_redirect: ContextVar[tuple[Hop, requests.PreparedRequest] | None] = ContextVar(
+    "recovery_evidence.requests", default=None
+)
 
 # An adapter with its own version of any of these may use connections that have no hook.
 _ROUTING = ("send", "get_connection_with_tls_context", "proxy_manager_for", "cert_verify")
@@ -31,28 +32,29 @@ def watch(
     client: requests.Session,
     harmless: Callable[[requests.PreparedRequest], bool] | None = None,
     not_processed: Callable[[requests.Response], bool] | None = None,
+    *,
+    repeatable: Callable[[requests.PreparedRequest], bool] | None = None,
 ) -> HttpWatcher:
     """Make a session mark the current attempt just before each request's first byte.
 
     `harmless` exempts a request; any other outside an open attempt is refused, unsent.
     `not_processed` is your promise that a response means that nothing happened.
+    `repeatable` is your promise that a request may repeat one that failed after it was sent.
     An adapter with `max_retries` is a `ValueError`.
     """
     if not isinstance(client, requests.Session):
-        raise TypeError(f"client: expected a requests.Session, got {type(client).__name__}")
+        wrong_client(client, "a requests.Session")
     watcher = getattr(client.get_adapter, "__self__", None)
     if isinstance(watcher, _Watcher):
-        return watcher._again(harmless, not_processed)
-    return _Watcher(client, harmless, not_processed)
+        return watcher._again(harmless, not_processed, repeatable)
+    return _Watcher(client, harmless, not_processed, repeatable)
 
 
 class _Watcher(HttpWatcher):
     """Every hop asks the session for its adapter, so adapters mounted later are covered too."""
 
-    def __init__(
-        self, session: requests.Session, harmless: Hook | None, not_processed: Hook | None
-    ) -> None:
-        super().__init__(harmless, not_processed)
+    def __init__(self, session: requests.Session, *hooks: Hook | None) -> None:
+        super().__init__(*hooks)
         self._session = session
         self._prepare()
         self._theirs = vars(session).get("get_adapter")
@@ -99,23 +101,43 @@ class _WatchedAdapter:
 
     def send(self, request: requests.PreparedRequest, **options: Any) -> requests.Response:
         _refuse_retries(self._adapter)
-        hop = Hop(self._watcher, request)
-        if not _hook_connections(self._adapter, request, options.get("proxies")):
-            hop.mark()
-        token = _hop.set(hop)
-        try:
-            response = self._adapter.send(request, **options)
-        finally:
-            _hop.reset(token)
-            hop.landed()
-        vars(response)["connection"] = self  # auth flows send their next request through this
-        resends = getattr(getattr(response.raw, "retries", None), "history", ())
-        try:
-            hop.answered(response, speaks_for_all=not resends)
-        except BaseException:
-            response.close()
-            raise
+        hop = self._begin(request)
+        with hop.noting_failure():
+            hop.admit()
+            sight = _hook_connections(self._adapter, request, options.get("proxies"))
+            if not sight.first_byte:
+                hop.mark()
+            with sending(hop):
+                response = self._adapter.send(request, **options)
+            vars(response)["connection"] = self  # auth flows send their next request through this
+            try:
+                _note_answer(hop, response, sight)
+            except BaseException:
+                response.close()
+                raise
+        if response.is_redirect:
+            _redirect.set((hop, request))
         return response
+
+    def _begin(self, request: requests.PreparedRequest) -> Hop:
+        body = b"" if request.body is None else request.body
+        outgoing = Outgoing.of(request.method or "", request.url, request.headers, body)
+        hop = Hop(self._watcher, request, outgoing)
+        if (redirect := _redirect.get()) is not None:
+            last, original = redirect
+            # A redirect's request is a copy, which shares the original's hooks.
+            if request.hooks is original.hooks and request is not original:
+                hop.redirected_from = last
+                _redirect.set(None)
+        return hop
+
+
+def _note_answer(hop: Hop, response: requests.Response, sight: Sight) -> None:
+    status = response.status_code or 200  # a mock may leave it out
+    if hop.is_interim(status):  # from a connection that we could not hook
+        raise requests.ConnectionError(f"got the interim response {status}, and no final one")
+    hop.answered(response, status, saw_every_send=sight.every_send)
+    watch_body(response.raw, hop)
 
 
 def _refuse_copy() -> NoReturn:
@@ -131,65 +153,17 @@ def _refuse_retries(adapter: BaseAdapter) -> None:
             raise ValueError("a watched session must not resend by itself: set max_retries=0")
 
 
-def _hook_connections(adapter: BaseAdapter, request: Any, proxies: Any) -> bool:
-    """Make the adapter's connections call the current hop. False if they may not all do so."""
+def _hook_connections(adapter: BaseAdapter, request: Any, proxies: Any) -> Sight:
+    """Make the adapter's connections call the current hop, and say how much that shows."""
     if not isinstance(adapter, HTTPAdapter):
-        return False
+        return BLIND
     proxy = select_proxy(request.url, proxies)
     manager = adapter.poolmanager
     if proxy:
         manager = adapter.proxy_manager_for(prepend_scheme_if_needed(proxy, "http"))
-    if type(manager) not in (urllib3.PoolManager, urllib3.ProxyManager):
-        return False
-    hooked = _pools.hook(manager)
-    return hooked and all(is_unpatched(adapter, method, "requests") for method in _ROUTING)
-
-
-class _Pools:
-    """One lock serves every session, since sessions may share an adapter."""
-
-    def __init__(self) -> None:
-        self._lock = threading.RLock()
-
-    @locked
-    def hook(self, manager: Any) -> bool:
-        pools = manager.pool_classes_by_scheme
-        if not all(isinstance(pool, type) for pool in pools.values()):
-            return False
-        hooked = {scheme: _hooked_pool(pool) for scheme, pool in pools.items()}
-        if hooked != pools:
-            try:
-                manager.pool_classes_by_scheme = hooked
-                manager.clear()  # the connections pooled so far have no hook
-            except BaseException:
-                manager.pool_classes_by_scheme = pools  # so that the next request clears them
-                raise
-        return True
-
-
-_pools = _Pools()
-
-
-class _MarksFirst:
-    """Goes in front of a urllib3 connection class."""
-
-    def request(self: Any, *arguments: Any, **options: Any) -> None:
-        hop = _hop.get()
-        if hop is not None:
-            if self.sock is None:
-                self.connect()  # plain HTTP would connect lazily, after the mark
-            hop.before_first_byte()
-        super().request(*arguments, **options)  # type: ignore[misc]
-
-
-def _hooked_pool(pool: Any) -> Any:
-    plain = vars(pool).get("_unhooked", pool)
-    return _subclass(plain, plain.ConnectionCls)  # which recorders such as vcrpy swap
-
-
-@cache
-def _subclass(pool: type, connection: type) -> type:
-    if issubclass(connection, _MarksFirst):
-        return pool
-    marking = type(connection.__name__, (_MarksFirst, connection), {})
-    return type(pool.__name__, (pool,), {"ConnectionCls": marking, "_unhooked": pool})
+    sight = hook_manager(manager)
+    authors = {author(getattr(adapter, method, None)) for method in _ROUTING}
+    return Sight(
+        first_byte=sight.first_byte and authors == {"requests"},
+        every_send=sight.every_send and authors <= {"requests", *MOCKS},
+    )

@@ -1,0 +1,46 @@
+"""Whose code a method is. Unknown code between our hook and the wire may send unseen."""
+
+from types import FunctionType, MethodType
+from typing import Any, NamedTuple, NoReturn
+
+# These answer in the server's place or pass a request on once, so they hide no resend.
+MOCKS = ("respx", "responses")
+
+
+class Sight(NamedTuple):
+    """How much of a request's way out our hook is sure to see."""
+
+    first_byte: bool  # if not, the request is marked at once
+    every_send: bool  # if not, no response refutes its mark
+
+
+BLIND = Sight(first_byte=False, every_send=False)
+
+
+def author(method: Any) -> str:
+    """The package that defines a method, or "" if that cannot be told."""
+    # A wrapt proxy forwards `__globals__` and `__class__`, so only `type` gives it away.
+    # OpenTelemetry's are known to call what they wrap exactly once.
+    if package := _package(method):
+        return package
+    wrapper = getattr(method, "_self_wrapper", None)
+    if _package(getattr(wrapper, "func", wrapper)) == "opentelemetry":
+        return author(method.__wrapped__)
+    return ""
+
+
+def _package(method: Any) -> str:
+    function = method.__func__ if type(method) is MethodType else method
+    if type(function) is not FunctionType:
+        return ""
+    return str(function.__globals__.get("__name__", "")).partition(".")[0]
+
+
+def is_unpatched(owner: object, method: str, *packages: str) -> bool:
+    """Whether the method is one of these packages' own, and no override, wrapper or mock."""
+    return author(getattr(owner, method, None)) in packages
+
+
+def wrong_client(client: object, expected: str) -> NoReturn:
+    package = str(type(client).__module__).partition(".")[0]
+    raise TypeError(f"client: expected {expected}, got {package}.{type(client).__name__}")

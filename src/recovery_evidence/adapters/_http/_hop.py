@@ -1,0 +1,219 @@
+"""The life of one request: admitted, marked, sent, and then answered or failed."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NoReturn
+
+from ... import Cause
+from ...recording import Attempt, AttemptSealedError, Mark, current_attempt
+from ...recording._for_adapters import refuses_repeats, set_first_cause
+from ._ledger import Ledger, Outgoing, ledgers
+from ._watcher import HttpWatcher, logger
+
+_SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
+_SEE_OTHER = (301, 302, 303)  # unlike 307 and 308, these may follow a commit
+
+
+class Hop:
+    """One request on its way out. A redirect or an auth flow's next request is another hop.
+
+    An adapter calls `before_first_byte`, and `mark` ahead of it where that call may never come.
+    It ends every hop with `answered` or `failed`, and calls `failed` too if the body then breaks.
+    """
+
+    def __init__(self, watcher: HttpWatcher, subject: object, request: Outgoing) -> None:
+        """`subject` is what `harmless` and `repeatable` are asked about."""
+        self.watcher = watcher
+        self.request = request
+        self.status: int | None = None
+        self.redirected_from: Hop | None = None
+        self._subject = subject
+        self._ledger: Ledger | None = None  # stays None for a harmless request
+        self._mark: Mark | None = None
+        self._is_admitted = self._is_sent = self._is_refuted = False
+        attempt = current_attempt()
+        ledger = None if attempt is None else ledgers.of_current(attempt)
+        if ledger is not None:
+            ledger.note_request()
+        # What follows an upgrade, such as a WebSocket's frames, passes no hook.
+        if not watcher._ask("harmless", subject) or request.upgrades:
+            self._ledger = ledger or _refuse_outside_attempt(None)
+
+    @property
+    def may_have_acted(self) -> bool:
+        return self._mark is not None and not self._is_refuted
+
+    def admit(self) -> None:
+        """Refuse a repeat. `mark` does so too, but by then the client may have connected."""
+        ledger, watcher = self._ledger, self.watcher
+        if ledger is not None and not self._is_admitted:
+            repeat = ledger.find_repeat(self.request)
+            if repeat is not None and not self._is_repeatable(repeat.has_same_key):
+                attempt = ledger.attempt
+                is_strict = (
+                    watcher._always_refuses_repeats or watcher._hooks["repeatable"] is not None
+                )
+                if is_strict or refuses_repeats(attempt):
+                    set_first_cause(attempt, repeat.failure)
+                    _refuse(
+                        f"a watched client sent nothing, as this request repeats {repeat.ending}, "
+                        "and may have acted; if a repeat is harmless, say so with `repeatable`",
+                        attempt,
+                    )
+                _warn_of_repeat(ledger, repeat.ending)
+            self._is_admitted = True
+
+    def skip_admission(self) -> None:
+        self._is_admitted = True
+
+    def _is_repeatable(self, has_same_key: bool) -> bool:
+        if self.watcher._hooks["repeatable"] is None:
+            return has_same_key or self.request.method in _SAFE_METHODS
+        return self.watcher._ask("repeatable", self._subject)
+
+    def mark(self) -> None:
+        if self._ledger is not None:
+            with self._marking(self._ledger) as attempt:
+                self._mark = self._mark or attempt.begin_effect()
+
+    async def amark(self) -> None:
+        """Once there is a mark, this never yields to other tasks."""
+        if self._ledger is not None:
+            with self._marking(self._ledger) as attempt:
+                self._mark = self._mark or attempt.begin_effect()
+
+    @contextmanager
+    def _marking(self, ledger: Ledger) -> Iterator[Attempt]:
+        attempt = ledger.attempt
+        try:
+            self.admit()
+            ledger.in_flight.add(self)  # before the check, so that the attempt's end misses neither
+            if not self._is_open():
+                _refuse_outside_attempt(attempt)
+            yield attempt
+            if not self._is_open():  # it ended while its mark was being written
+                _refuse_outside_attempt(attempt)
+        except BaseException:
+            self.landed()
+            raise
+
+    def before_first_byte(self) -> None:
+        self._count_send()
+        self.mark()
+
+    async def abefore_first_byte(self) -> None:
+        self._count_send()
+        await self.amark()
+
+    def _count_send(self) -> None:
+        # This comes before the mark, as a transport may send twice at the same time.
+        if self._is_sent and self._ledger is not None:
+            self.refuse_resend()
+        self._is_sent = True
+
+    def refuse_resend(self) -> NoReturn:
+        _refuse(
+            "a watched client was stopped from sending a request again; that comes from retries in "
+            "its transport or middleware, or from an HTTP/2 server that closed the connection",
+            None if self._ledger is None else self._ledger.attempt,
+        )
+
+    def landed(self) -> None:
+        """The client has stopped sending, with or without a response."""
+        if self._ledger is not None:
+            self._ledger.in_flight.discard(self)
+
+    def is_interim(self, status: int) -> bool:
+        """Whether the real response is still to come on the same connection."""
+        return status < 200 and not (status == 101 and self.request.upgrades)
+
+    def answered(self, subject: object, status: int, *, saw_every_send: bool) -> None:
+        """`subject` is what `not_processed` is asked about.
+
+        A response speaks for the last send alone, so it refutes nothing if others may have gone.
+        """
+        self.status = status
+        try:
+            if self._was_hidden():
+                self.mark()
+            elif saw_every_send and status >= 200 and self._mark is not None and self._is_open():
+                self._is_refuted = self.watcher._ask("not_processed", subject)
+                if self._is_refuted:
+                    self._mark.refute()
+        except BaseException as error:
+            self.failed(error)
+            raise
+        self.landed()
+        if status == 408 or status >= 500:
+            self.failed(Cause(name=f"HTTP {status}"))
+        elif status == 429:
+            # A caller retries a 429 from the start, though only the last hop was turned away.
+            for hop in self._redirects():
+                if hop.status in _SEE_OTHER:
+                    hop._doubt(Cause(name="HTTP 429"))
+
+    async def aanswered(self, subject: object, status: int, *, saw_every_send: bool) -> None:
+        is_hidden = self._was_hidden()
+        try:
+            if is_hidden:
+                await self.amark()
+        finally:  # a cancellation undoes that mark, but the request has left, so this marks again
+            self.answered(subject, status, saw_every_send=saw_every_send and not is_hidden)
+
+    def _was_hidden(self) -> bool:
+        """Whether something that we did not expect kept the first byte from us."""
+        self.skip_admission()  # it is too late to refuse
+        return self._mark is None and self._is_open()
+
+    def _is_open(self) -> bool:
+        return self._ledger is not None and current_attempt() is self._ledger.attempt
+
+    def failed(self, failure: Cause | BaseException) -> None:
+        """Puts this request in doubt if its mark stands, and likewise those that led to it."""
+        for hop in (self, *self._redirects()):
+            hop._doubt(failure)
+        self.landed()
+
+    @contextmanager
+    def noting_failure(self) -> Iterator[None]:
+        """Goes around the sending, and around each read of the body."""
+        try:
+            yield
+        except GeneratorExit:  # the caller left the body unread
+            raise
+        except BaseException as error:
+            self.failed(error)
+            raise
+
+    def _redirects(self) -> Iterator["Hop"]:
+        hop = self.redirected_from
+        while hop is not None:
+            yield hop
+            hop = hop.redirected_from
+
+    def _doubt(self, failure: Cause | BaseException) -> None:
+        if self._ledger is not None and self.may_have_acted:
+            self._ledger.doubt(self.request, failure)
+
+
+def _warn_of_repeat(ledger: Ledger, ending: str) -> None:
+    if not ledger.has_warned:
+        ledger.has_warned = True
+        logger.warning(
+            "%r sends a request that repeats %s, so it may act twice. To refuse such repeats, "
+            "give watch() a `repeatable` that answers False for them",
+            ledger.attempt,
+            ending,
+        )
+
+
+def _refuse_outside_attempt(ended: Attempt | None) -> NoReturn:
+    _refuse(
+        "a watched client sent nothing, as no attempt is open in this context; open one, "
+        "carry the context into this thread, or exempt the request with `harmless`",
+        ended,
+    )
+
+
+def _refuse(message: str, attempt: Attempt | None) -> NoReturn:
+    raise AttemptSealedError(message, None if attempt is None else attempt.id.operation)

@@ -1,0 +1,193 @@
+"""What one attempt remembers of its requests, whichever watched clients sent them."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from contextvars import Context, ContextVar, copy_context
+from hashlib import sha256
+from typing import Any, NamedTuple, Self
+from urllib.parse import urlsplit
+
+from ... import Cause
+from ..._bounds import MAX_REQUESTS_IN_DOUBT
+from ..._locking import locked
+from ...recording import Attempt, current_attempt
+
+
+class Outgoing(NamedTuple):
+    """The parts of a request that tell whether another one repeats it."""
+
+    method: str
+    url: object
+    body: bytes | str | None  # None cannot be compared, and so equals every body
+    key: bytes | str | None  # the server is trusted to act once for each key
+    upgrades: bool
+
+    @classmethod
+    def of(cls, method: str, url: object, headers: Any, body: object) -> Self:
+        """`headers` must ignore case. Any body but text or bytes is taken for a stream."""
+        # A multipart body gets a new random boundary each time that it is built.
+        is_multipart = _as_bytes(headers.get("Content-Type", ""))[:10].lower() == b"multipart/"
+        comparable = body if isinstance(body, (bytes, str)) and not is_multipart else None
+        return cls(method, url, comparable, headers.get("Idempotency-Key"), "Upgrade" in headers)
+
+
+class _Digests(NamedTuple):
+    """All that is kept of a request, so that its size and its secrets do not matter."""
+
+    target: bytes
+    body: bytes | None
+    key: bytes | None
+
+    @classmethod
+    def of(cls, request: Outgoing) -> Self:
+        url = urlsplit(str(request.url))
+        target = f"{request.method} {url.scheme}://{url.netloc}{url.path or '/'}?{url.query}"
+        body = None if request.body is None else _digest(request.body)
+        key = _as_bytes(request.key or "").strip()
+        return cls(_digest(target), body, _digest(key) if key else None)
+
+
+class Repeat(NamedTuple):
+    """How the earlier request ended, and whether this one carries the same key."""
+
+    ending: str
+    failure: Cause | BaseException
+    has_same_key: bool
+
+
+class Ledger:
+    """A request counts for its own attempt and for the attempts around it.
+
+    Attempts side by side are separate operations, so one's requests never repeat the other's.
+    """
+
+    def __init__(self, attempt: Attempt) -> None:
+        self._is_watched: bool = False
+        around = _innermost.get()
+        outers = () if around is None else (around, *around.outers)
+        self.outers: tuple[Ledger, ...] = tuple(each for each in outers if each._is_watched)
+        self.attempt = attempt
+        self.in_flight: set[object] = set()
+        self.saw_request = False
+        self.has_warned = False
+        self._own = _Doubts()
+        self._of_inners = _Doubts()
+
+    def note_request(self) -> None:
+        for ledger in (self, *self.outers):
+            ledger.saw_request = True
+
+    def doubt(self, request: Outgoing, failure: Cause | BaseException) -> None:
+        digests = _Digests.of(request)
+        for doubts in (self._own, *(outer._of_inners for outer in self.outers)):
+            doubts.add(digests, failure)
+
+    def find_repeat(self, request: Outgoing) -> Repeat | None:
+        books = (self._own, self._of_inners, *(outer._own for outer in self.outers))
+        if not any(doubts.count for doubts in books):
+            return None  # the usual case, in which nothing is hashed
+        digests = _Digests.of(request)
+        found = [repeat for doubts in books if (repeat := doubts.find(digests))]
+        return max(found, key=lambda repeat: repeat.has_same_key, default=None)
+
+
+class _Doubts:
+    """Requests that may have acted, and then failed."""
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._causes: dict[bytes, dict[_Digests, Cause]] = {}  # by target
+        self._overflow: Cause | None = None
+        # An exception holds its frames, and their bodies, so only the last one is kept whole.
+        self._latest: tuple[_Digests, Cause | BaseException] | None = None
+        self.count = 0
+
+    @locked
+    def add(self, request: _Digests, failure: Cause | BaseException) -> None:
+        if request in self._causes.get(request.target, ()):
+            return
+        cause = failure if isinstance(failure, Cause) else Cause.from_exception(failure)
+        if self.count >= MAX_REQUESTS_IN_DOUBT:
+            self._overflow = self._overflow or cause
+        else:
+            self.count += 1
+            self._causes.setdefault(request.target, {})[request] = cause
+            self._latest = (request, failure)
+
+    @locked
+    def find(self, request: _Digests) -> Repeat | None:
+        same = {
+            earlier: cause
+            for earlier, cause in self._causes.get(request.target, {}).items()
+            if earlier.body == request.body or None in (earlier.body, request.body)
+        }
+        for first, cause in same.items():
+            is_latest = self._latest is not None and self._latest[0] == first
+            failure = self._latest[1] if self._latest and is_latest else cause
+            has_same_key = request.key is not None and any(each.key == request.key for each in same)
+            return Repeat(f"an earlier one that ended in {cause.name}", failure, has_same_key)
+        if self._overflow is None:
+            return None
+        ending = f"one of over {MAX_REQUESTS_IN_DOUBT} that failed, which is too many to tell apart"
+        return Repeat(ending, self._overflow, has_same_key=False)
+
+
+class _Ledgers:
+    """The ledger of each open attempt."""
+
+    def __init__(self) -> None:
+        self._by_attempt: dict[Attempt, Ledger] = {}
+        # A client also marks attempts that were not given its watcher. Nothing tells us of their
+        # end, so we keep a context in which to ask, and sweep whenever their number has doubled.
+        self._unwatched: dict[Attempt, Context] = {}
+        self._sweep_above = 0
+
+    def of_current(self, attempt: Attempt) -> Ledger:
+        ledger = self._by_attempt.get(attempt)
+        if ledger is None:
+            if len(self._unwatched) > self._sweep_above:
+                self._sweep()
+            ledger = self._by_attempt.setdefault(attempt, Ledger(attempt))
+            self._unwatched[attempt] = copy_context()
+        return ledger
+
+    def _sweep(self) -> None:
+        for attempt, context in self._unwatched.copy().items():
+            if context.copy().run(current_attempt) is not attempt:
+                self._forget(attempt)
+        self._sweep_above = 2 * len(self._unwatched)
+
+    def _forget(self, attempt: Attempt) -> None:
+        self._by_attempt.pop(attempt, None)
+        self._unwatched.pop(attempt, None)
+
+    @contextmanager
+    def watch(self, attempt: Attempt) -> Iterator[Ledger | None]:
+        """Gives the ledger to the attempt's first watcher, which is the last to exit."""
+        ledger = self._by_attempt.get(attempt) or Ledger(attempt)
+        if ledger._is_watched:
+            yield None
+            return
+        token = _innermost.set(ledger)
+        try:
+            ledger._is_watched = True
+            self._by_attempt[attempt] = ledger
+            yield ledger
+        finally:
+            ledger._is_watched = False
+            self._forget(attempt)
+            with suppress(ValueError):  # a generator may end its block in another context
+                _innermost.reset(token)
+
+
+ledgers = _Ledgers()
+_innermost: ContextVar[Ledger | None] = ContextVar("recovery_evidence.ledger", default=None)
+
+
+def _as_bytes(text: bytes | str) -> bytes:
+    return text if isinstance(text, bytes) else str(text).encode(errors="surrogatepass")
+
+
+def _digest(text: bytes | str) -> bytes:
+    return sha256(_as_bytes(text)).digest()
