@@ -1,0 +1,353 @@
+"""The botocore adapter, with real boto3 clients. The provider's count is the truth."""
+
+import contextvars
+import io
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from types import SimpleNamespace
+
+import pytest
+
+from recovery_evidence import InterruptionKind
+from recovery_evidence.adapters.botocore import HttpWatcher, watch
+from recovery_evidence.recording import AttemptSealedError
+from tests.support import python
+from tests.support.fault_server import Proxy
+from tests.support.journals import COMPLETED, QUARANTINED, READY
+from tests.support.providers import JSON, Provider, aws_error, reply, s3_error
+from tests.support.sdks import AWS_CALLS, aws_client, aws_session
+
+MODES = ["legacy", "standard", "adaptive"]
+send = AWS_CALLS["sqs"]
+ITEM = {"TableName": "orders", "Key": {"id": {"N": "17"}}}
+
+
+@pytest.fixture
+def connect(stack):
+    def connect(*faults, service="sqs", mode="standard", tls=False, proxied=False, **options):
+        server = stack.enter_context(Provider(*faults, tls=tls))
+        if proxied:
+            proxy = stack.enter_context(Proxy()).open().url
+            options["proxies"] = {"http": proxy, "https": proxy}
+        return server, aws_client(stack, service, server.url, retries={"mode": mode}, **options)
+
+    return connect
+
+
+def run(operation, watcher, call, *arguments, **options):
+    """The name of the error that one attempt ends with, if any."""
+    try:
+        with operation.attempt(watcher):
+            call(*arguments, **options)
+    except Exception as error:
+        return type(error).__name__
+
+
+def catching_twice(call):
+    with suppress(Exception):
+        call()
+    call()
+
+
+ROUTES = pytest.mark.parametrize(
+    "route",
+    [{}, {"tls": True}, {"proxied": True}, {"tls": True, "proxied": True}],
+    ids=["plain", "TLS", "proxy", "tunnel"],
+)
+
+
+@ROUTES
+@pytest.mark.parametrize("mode", MODES)
+def test_a_refused_connection_is_retried(connect, operation, mode, route):
+    server, client = connect("refused", mode=mode, **route)
+    watcher = watch(client)
+    assert run(operation, watcher, send, client) is not None
+    if route == {"proxied": True}:  # the proxy had the request, and answered 502
+        assert operation.state is QUARANTINED
+        return
+    assert operation.state is READY
+    client.meta.events.register("response-received", lambda **_: server.open())
+    with operation.attempt(watcher):
+        assert send(client)["ResponseMetadata"]["RetryAttempts"] == 1
+    assert (server.commits, operation.state) == (1, COMPLETED)
+
+
+@ROUTES
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("fault", ["reset", "502"])
+def test_a_sent_request_is_never_retried(connect, operation, mode, route, fault):
+    server, client = connect(f"commit, {fault}", mode=mode, **route)
+    assert run(operation, watch(client), send, client) == "AttemptSealedError"
+    assert (len(server.heads), server.commits, operation.state) == (1, 1, QUARANTINED)
+    first = operation.evidence.causes[0].name
+    assert "502" in first if fault == "502" else "ConnectionError" in first or "Closed" in first
+
+
+def test_a_connection_from_before_the_watch_is_no_way_around_it(connect, operation):
+    server, client = connect()
+    send(client)
+    server.faults.append("commit, reset")
+    run(operation, watch(client), send, client)
+    assert (server.commits, operation.state) == (2, QUARANTINED)
+
+
+@pytest.mark.parametrize("mode", ["legacy", "standard"])
+@pytest.mark.parametrize(
+    ("service", "fault"),
+    [
+        ("dynamodb", reply(200, b"{}", JSON, "x-amz-crc32: 1", commits=True)),
+        ("dynamodb", aws_error(400, "RequestTimeout", commits=True)),
+        ("s3", reply(200, s3_error("InternalError"), commits=True)),
+    ],
+    ids=["bad checksum", "timeout as a 400", "error under a 200"],
+)
+def test_a_failure_that_the_status_hides_is_not_resent(connect, operation, mode, service, fault):
+    server, client = connect(fault, service=service, mode=mode)
+    assert run(operation, watch(client), AWS_CALLS[service], client) is not None
+    assert (server.commits, operation.state) == (1, QUARANTINED)
+
+
+def test_the_blocks_own_loop_is_refused_after_a_bad_checksum(stack, operation):
+    server = stack.enter_context(Provider(reply(200, b"{}", "x-amz-crc32: 1", commits=True)))
+    retries = {"mode": "legacy", "total_max_attempts": 1}
+    client = aws_client(stack, "dynamodb", server.url, retries=retries)
+    error = run(operation, watch(client), catching_twice, lambda: client.delete_item(**ITEM))
+    assert (error, server.commits) == ("AttemptSealedError", 1)
+
+
+def test_the_blocks_own_loop_is_refused_after_a_broken_streamed_response(connect, operation):
+    server, client = connect("commit, truncated body", service="lambda")
+    error = run(operation, watch(client), catching_twice, lambda: AWS_CALLS["lambda"](client))
+    assert (error, server.commits) == ("AttemptSealedError", 1)
+
+
+def test_other_requests_go_on_after_one_has_failed(connect, operation):
+    server, client = connect("commit, reset", service="dynamodb")
+    with operation.attempt(watch(client)):
+        with pytest.raises(AttemptSealedError) as refusal:
+            client.delete_item(**ITEM)
+        client.get_item(**ITEM)  # the same URL and body
+        client.delete_item(**ITEM | {"TableName": "others"})
+    assert (refusal.value.operation, server.commits) == (operation.name, 3)
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("tls", [False, True])  # over TLS the body is chunked, with a trailer
+def test_an_upload_that_expects_100_continue_is_sent_once(connect, operation, mode, tls):
+    server, client = connect("commit, reset", service="s3", mode=mode, tls=tls)
+    body = io.BytesIO(bytes(300_000))
+    error = run(operation, watch(client), client.put_object, Bucket="orders", Key="17", Body=body)
+    assert [head["expect"] for head in server.heads] == ["100-continue"]
+    assert (error, server.commits, operation.state) == ("AttemptSealedError", 1, QUARANTINED)
+
+
+@pytest.mark.parametrize("promised", [False, True])
+def test_an_upload_turned_away_before_its_body_is_resent_only_on_a_promise(
+    connect, operation, promised
+):
+    server, client = connect("503 before the body", service="s3")
+    watcher = watch(client, not_processed=lambda code: promised and code == "SlowDown")
+    run(operation, watcher, AWS_CALLS["s3"], client)
+    assert (server.commits, operation.state) == ((1, COMPLETED) if promised else (0, QUARANTINED))
+
+
+def test_an_interim_response_is_never_taken_for_the_answer(connect, operation):
+    server, client = connect("103 before the 100", service="s3")
+    run(operation, watch(client, not_processed=lambda _: True), AWS_CALLS["s3"], client)
+    assert (server.commits, operation.state) == (0, QUARANTINED)
+
+
+@pytest.mark.parametrize("promised", [False, True])
+def test_throttling_is_retried_by_botocore_and_refuted_only_on_a_promise(
+    connect, operation, promised
+):
+    server, client = connect(*[aws_error(400, "ThrottlingException")] * 3)
+    asked = []
+    watcher = watch(client, not_processed=lambda code: asked.append(code) or promised)
+    assert run(operation, watcher, send, client) == "ClientError"
+    assert (asked, server.commits) == (["ThrottlingException"] * 3, 0)
+    assert operation.state is (READY if promised else QUARANTINED)
+
+
+def test_not_processed_is_never_asked_about_a_success(connect, operation):
+    _, client = connect()
+    run(operation, watch(client, not_processed=lambda _: True), send, client)
+    assert operation.state is COMPLETED
+
+
+def test_harmless_and_repeatable_get_the_operations_name(connect, operation):
+    server, client = connect()
+    watcher = watch(client, "ListQueues".__eq__, repeatable="SendMessage".__eq__)
+    client.list_queues()
+    with pytest.raises(AttemptSealedError, match="no attempt is open"):
+        send(client)
+    server.faults.append("commit, reset")
+    assert (run(operation, watcher, send, client), server.commits) == (None, 3)
+
+
+def test_a_resend_with_the_same_idempotency_token_goes_and_one_with_a_new_token_does_not(
+    connect, operation
+):
+    server, client = connect(*["commit, reset"] * 10, service="dynamodb", mode="legacy")
+    items = [{"Delete": ITEM}]
+    error = run(
+        operation,
+        watch(client),
+        catching_twice,
+        lambda: client.transact_write_items(TransactItems=items),
+    )
+    assert (error, len(server.heads)) == ("AttemptSealedError", 10)  # DynamoDB's own ten tries
+
+
+def test_a_get_is_resent(connect, operation):
+    server, client = connect("reset before the read", service="s3")
+    assert run(operation, watch(client), client.get_object, Bucket="orders", Key="17") is None
+    assert (len(server.heads), list(server.faults)) == (1, [])
+
+
+def test_a_timeout_has_its_kind(stack, operation):
+    server = stack.enter_context(Provider("commit, hang"))
+    client = aws_client(stack, "sqs", server.url, timeout=0.2, retries={"total_max_attempts": 1})
+    run(operation, watch(client), send, client)
+    assert operation.evidence.kind is InterruptionKind.TIMEOUT
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_refused_mark_sends_nothing_and_is_neither_wrapped_nor_retried(connect, operation, mode):
+    server, client = connect(mode=mode)
+    tries = []
+    client.meta.events.register("request-created", lambda **_: tries.append(1))
+    error = run(operation, watch(client), lambda: (operation.withdraw(), send(client)))
+    assert (error, server.heads, tries) == ("AttemptSealedError", [], [1])
+
+
+def test_threads_share_a_client_and_each_marks_its_own_attempt(connect, journal):
+    server, client = connect("commit, reset", tls=True, proxied=True)
+    watcher = watch(client)
+    operations = [journal.operation(f"order-{number}") for number in range(8)]
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda each: run(each, watcher, send, client), operations))
+    states = [each.state for each in operations]
+    assert (server.commits, states.count(COMPLETED), states.count(QUARANTINED)) == (8, 7, 1)
+
+
+@pytest.mark.parametrize("where", ["before-call", "before-send", "session", "send"])
+def test_code_that_may_send_in_botocores_place_is_marked_first(connect, stack, operation, where):
+    server, client = connect(aws_error(400, "Throttled", commits=True))
+    other = aws_client(stack, "sqs", server.url)
+
+    def send_unseen(*_, **__):
+        with suppress(Exception):
+            contextvars.Context().run(send, other)
+        raise OSError
+
+    watcher = watch(client)
+    if where == "session":
+        client._endpoint.http_session = SimpleNamespace(send=send_unseen, close=lambda: None)
+    elif where == "send":
+        client._endpoint.http_session.send = send_unseen
+    else:
+        client.meta.events.register(f"{where}.sqs.SendMessage", send_unseen)
+    run(operation, watcher, send, client)
+    assert (server.commits, operation.state) == (1, QUARANTINED)
+
+
+def test_a_stubbed_call_completes_its_operation(connect, operation):
+    from botocore.stub import Stubber
+
+    server, client = connect()
+    with Stubber(client) as stubber:
+        stubber.add_response("send_message", {})
+        run(operation, watch(client), send, client)
+    assert (server.heads, operation.state) == ([], COMPLETED)
+
+
+def test_presigning_needs_no_attempt(connect):
+    server, client = connect(service="s3")
+    watch(client)
+    client.meta.events.register("before-call", lambda **_: None)
+    url = client.generate_presigned_url("get_object", {"Bucket": "orders", "Key": "17"})
+    assert url.startswith(f"{server.url}/orders/17")
+
+
+@pytest.mark.parametrize("has_crt", [False, True])
+def test_a_managed_upload_marks_at_once_only_where_it_may_bypass_botocore(
+    connect, operation, monkeypatch, has_crt
+):
+    from boto3.s3.transfer import TransferConfig
+
+    _, client = connect("refused", service="s3")
+    with monkeypatch.context() as patch:
+        patch.setattr("botocore.compat.HAS_CRT", has_crt)
+        watcher = watch(client)
+    upload = (io.BytesIO(b"17"), "orders", "17")
+    config = TransferConfig(use_threads=False, preferred_transfer_client="classic")
+    error = run(operation, watcher, client.upload_fileobj, *upload, Config=config)
+    assert error == "EndpointConnectionError"
+    assert operation.state is (QUARANTINED if has_crt else READY)
+
+
+def test_watching_again_gives_the_same_watcher_and_a_removed_hook_is_noticed(connect, operation):
+    _, client = connect()
+    watcher = watch(client)
+    assert isinstance(watcher, HttpWatcher)
+    assert watch(client) is watcher
+    with pytest.raises(ValueError, match="other hooks"):
+        watch(client, repeatable=bool)
+    del client._endpoint._do_get_response
+    assert run(operation, watcher, send, client) == "RuntimeError"
+
+
+def test_a_client_that_it_cannot_take_is_named_with_its_package(connect, monkeypatch):
+    server, client = connect()
+    with pytest.raises(TypeError, match=r"meta\.client, got boto3\.sqs\.ServiceResource"):
+        watch(aws_session().resource("sqs", endpoint_url=server.url))
+
+    async def close():  # as aiobotocore's has
+        pass
+
+    monkeypatch.setattr(client, "close", close)
+    with pytest.raises(TypeError, match="a sync client .* got botocore.SQS"):
+        watch(client)
+
+
+INSTRUMENTED = """
+import sentry_sdk
+from contextlib import ExitStack, suppress
+from opentelemetry.instrumentation.botocore import BotocoreInstrumentor
+from opentelemetry.instrumentation.urllib3 import URLLib3Instrumentor
+from opentelemetry.sdk.trace import TracerProvider
+from sentry_sdk.integrations.boto3 import Boto3Integration
+from recovery_evidence.adapters.botocore import watch
+from recovery_evidence.recording import MemoryJournal
+from tests.support.providers import Provider, aws_error
+from tests.support.sdks import AWS_CALLS, aws_client
+
+class Nowhere(sentry_sdk.transport.Transport):
+    def capture_envelope(self, envelope):
+        pass
+
+def drill():
+    for faults in [("refused",), ("commit, reset",), (aws_error(400, "Throttled"),)]:
+        with ExitStack() as stack:
+            server = stack.enter_context(Provider(*faults))
+            client = aws_client(stack, "sqs", server.url, retries={"total_max_attempts": 1})
+            operation = MemoryJournal().operation("order")
+            with suppress(Exception), operation.attempt(watch(client, None, "Throttled".__eq__)):
+                AWS_CALLS["sqs"](client)
+            print(server.commits, operation.state.name)
+
+for instrumentor in (BotocoreInstrumentor(), URLLib3Instrumentor()):
+    instrumentor.instrument(tracer_provider=TracerProvider())
+drill()
+sentry_sdk.init(
+    "http://key@127.0.0.1/1", transport=Nowhere, traces_sample_rate=1,
+    auto_enabling_integrations=False, integrations=[Boto3Integration()],
+)
+drill()
+"""
+
+
+def test_plain_opentelemetry_and_sentry_keep_the_safe_retries():
+    result = python("-c", INSTRUMENTED)  # both patch classes for good
+    assert result.stdout.splitlines() == ["0 READY", "1 QUARANTINED", "0 READY"] * 2, result.stderr
