@@ -1,13 +1,15 @@
 """The same faults against this library and the usual ways to retry.
 
 Run `python -m tests.benchmarks.peers`. Each operation gets its own loopback server, which fails
-once and then works. Each way gets three tries, a wait between them, and the same timeout.
+once and then works. Each way gets three tries, a wait between them, and the same timeout. Each SDK
+keeps its default retries, which are all that it has when unwatched.
 """
 
-import collections
 import logging
 import threading
 from contextlib import ExitStack, suppress
+from functools import partial
+from itertools import groupby, product
 
 import backoff
 import httpx
@@ -19,6 +21,8 @@ from urllib3 import Retry
 from recovery_evidence.recording import MemoryJournal
 from tests.support.clients import Httpx, Requests
 from tests.support.fault_server import FaultServer, Proxy, client_tls
+from tests.support.providers import Provider
+from tests.support.sdks import SDKS, back_off, offline
 
 TRIES, WAIT, TIMEOUT, OUTAGE = 3, 0.2, 0.3, 0.1
 UNSENT = ("refused", "TLS fails", "TLS stalls")
@@ -113,17 +117,40 @@ def run_one(make_client, way, method, fault):
         return completed, server.commits
 
 
-if __name__ == "__main__":
-    logging.disable()
+def run_sdk(name, fault, *, watched):
+    with ExitStack() as stack:
+        server = stack.enter_context(Provider(fault, tls=fault.startswith("TLS")))
+        sdk = stack.enter_context(SDKS[name](server.url, watched=watched, timeout=TIMEOUT))
+        journal, completed = MemoryJournal(), False
+        outage = threading.Timer(OUTAGE, server.open)
+        stack.callback(outage.cancel)
+        outage.start()
+        with suppress(Exception):
+            retry = tenacity.retry_if_exception(journal.retry_if() if watched else lambda _: False)
+            with_tenacity(partial(sdk.call, journal.operation("order")), retry=retry)
+            completed = True
+        return completed, server.commits
+
+
+def rows():
+    """Each title, with the result of each of its cases."""
+    for title, way in WAYS.items():
+        cases = product(("POST", "PUT"), (*UNSENT, *SENT, PROXIED))
+        yield title, {case: run_one(*way, *case) for case in cases}
+    for family, names in groupby(SDKS, lambda name: name.partition(",")[0]):
+        names = list(names)
+        for name in names:  # a first call loads modules, which would outlast the outage
+            assert run_sdk(name, "refused", watched=True) == (True, 1)
+        for title, watched in ((f"{family}, as above", True), (f"{family}, unwatched", False)):
+            cases = product(names, (*UNSENT, *SENT))
+            yield title, {case: run_sdk(*case, watched=watched) for case in cases}
+
+
+def main():
     print("| Way to retry | Operations | Completed | Duplicated | Unsent, not recovered |")
     print("|---|--:|--:|--:|--:|")
-    duplicates = collections.defaultdict(list)
-    for title, way in WAYS.items():
-        results = {
-            (method, fault): run_one(*way, method, fault)
-            for method in ("POST", "PUT")
-            for fault in (*UNSENT, *SENT, PROXIED)
-        }
+    duplicates = {}
+    for title, results in rows():
         duplicates[title] = [
             " ".join(case) for case, (_, commits) in results.items() if commits > 1
         ]
@@ -133,3 +160,9 @@ if __name__ == "__main__":
     for title, cases in duplicates.items():
         if cases:
             print(f"\nDuplicated by {title}: {'; '.join(cases)}")
+
+
+if __name__ == "__main__":
+    logging.disable()
+    with offline(), back_off(WAIT):
+        main()

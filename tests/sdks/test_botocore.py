@@ -287,6 +287,20 @@ def test_a_managed_upload_marks_at_once_only_where_it_may_bypass_botocore(
     assert operation.state is (QUARANTINED if has_crt else READY)
 
 
+def test_a_managed_uploads_own_threads_send_nothing(connect, operation):
+    server, client = connect(service="s3")
+    error = run(operation, watch(client), client.upload_fileobj, io.BytesIO(b"17"), "orders", "17")
+    assert (error, server.heads) == ("AttemptSealedError", [])
+
+
+@pytest.mark.parametrize(("setting", "commits"), [("max_attempts", 2), ("total_max_attempts", 1)])
+def test_only_one_setting_stops_an_unwatched_clients_resend(stack, setting, commits):
+    server = stack.enter_context(Provider("commit, reset"))
+    with suppress(Exception):
+        send(aws_client(stack, "sqs", server.url, retries={setting: 1}))
+    assert server.commits == commits
+
+
 def test_watching_again_gives_the_same_watcher_and_a_removed_hook_is_noticed(connect, operation):
     _, client = connect()
     watcher = watch(client)

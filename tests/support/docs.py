@@ -12,9 +12,12 @@ from types import ModuleType, SimpleNamespace
 
 from tests.support import ROOT, find_chromium
 from tests.support.browsers import FLAGS, Site
+from tests.support.django_app import booking_model
 from tests.support.fault_server import FaultServer
 from tests.support.mail_server import MailServer
+from tests.support.providers import Provider
 from tests.support.redis_server import RedisServer, require_redis_server
+from tests.support.sdks import KEY, offline
 
 BLOCK = re.compile(r"^```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
@@ -37,6 +40,11 @@ class Gateway:
         self.charges -= 1
 
 
+def start_provider(start):
+    start(offline())
+    return start(Provider()).url
+
+
 # A name is made only for a page whose code has it. `start` keeps a server up until the page's end.
 SUPPLIES = {
     "gateway": lambda start: Gateway(),
@@ -46,6 +54,10 @@ SUPPLIES = {
     "LAUNCH_OPTIONS": lambda start: {"executable_path": find_chromium(), "args": FLAGS},
     "SMTP_ADDRESS": lambda start: start(MailServer()).address,
     "REDIS_ADDRESS": lambda start: start(RedisServer()).address,
+    "API": start_provider,
+    "KEY": lambda start: KEY,
+    "MODEL": lambda start: "a-model",
+    "Booking": lambda start: booking_model(),
 }
 
 # Each gets pytest's `request`, and skips the page's test if its program is missing.
