@@ -1,5 +1,7 @@
 from contextlib import ExitStack
 
+import httpx
+import httpx2
 import pytest
 
 from tests.support.clients import CLIENTS
@@ -20,6 +22,21 @@ def make_client(request, stack):
 @pytest.fixture
 def client(make_client):
     return make_client()
+
+
+@pytest.fixture(params=[httpx, httpx2], ids=lambda library: library.__name__)
+def library(request):
+    return request.param
+
+
+@pytest.fixture
+def httpx_client(library, stack):
+    return lambda **options: stack.enter_context(CLIENTS[library.__name__](**options))
+
+
+@pytest.fixture
+def async_httpx_client(library, stack):
+    return stack.enter_context(CLIENTS[f"async {library.__name__}"]())
 
 
 @pytest.fixture

@@ -8,7 +8,9 @@ from contextlib import closing, suppress
 
 import aiohttp
 import httpcore
+import httpcore2
 import httpx
+import httpx2
 import pytest
 import requests
 from requests.adapters import BaseAdapter, HTTPAdapter
@@ -16,7 +18,7 @@ from urllib3 import PoolManager, ProxyManager, Retry
 
 from recovery_evidence.adapters.httpx import watch as watch_httpx
 from recovery_evidence.recording import AttemptSealedError
-from tests.support.clients import Aiohttp, AsyncHttpx, Httpx, Requests
+from tests.support.clients import Aiohttp, Httpx, Httpx2, Requests
 from tests.support.fault_server import Http2Server, Proxy
 from tests.support.journals import COMPLETED, QUARANTINED, READY
 
@@ -25,12 +27,12 @@ NOWHERE = "http://127.0.0.1/"  # only ever given to transports that open no sock
 
 
 @each_method
-def test_http2_marks_at_once_and_keeps_concurrent_streams_whole(journal, stack, method):
+def test_http2_marks_at_once_and_keeps_concurrent_streams_whole(journal, stack, method, library):
     server = stack.enter_context(Http2Server())
     names = [f"{number}-{'fail' if number % 2 else 'fine'}" for number in range(40)]
 
     async def main():
-        async with httpx.AsyncClient(http1=False, http2=True, trust_env=False) as client:
+        async with library.AsyncClient(http1=False, http2=True, trust_env=False) as client:
             watcher = watch_httpx(client)
 
             async def one(name):
@@ -45,9 +47,14 @@ def test_http2_marks_at_once_and_keeps_concurrent_streams_whole(journal, stack, 
 
 
 @pytest.mark.parametrize(("fault", "commits"), [("refused", 0), ("commit, reset", 1)])
-def test_a_sync_client_that_may_speak_http2_marks_at_once(operation, serve, fault, commits):
+def test_a_sync_client_that_may_speak_http2_marks_at_once(
+    operation, serve, fault, commits, library
+):
     server = serve(fault)
-    with httpx.Client(http2=True, trust_env=False) as client, pytest.raises(httpx.TransportError):
+    with (
+        library.Client(http2=True, trust_env=False) as client,
+        pytest.raises(library.TransportError),
+    ):
         with operation.attempt(watch_httpx(client)):
             client.post(server.url)
     assert (operation.state, server.commits) == (QUARANTINED, commits)
@@ -55,36 +62,36 @@ def test_a_sync_client_that_may_speak_http2_marks_at_once(operation, serve, faul
 
 @each_method
 @pytest.mark.parametrize("transport", ["mock", "wsgi", "mounted", "asgi"])
-def test_transports_that_never_trace_mark_at_once(operation, transport, method):
+def test_transports_that_never_trace_mark_at_once(operation, transport, method, library):
     commits = []
 
     def handler(*_):
         commits.append(operation.history[0].notes[-1].event)
-        raise httpx.ConnectError("looks unsent")
+        raise library.ConnectError("looks unsent")
 
     async def app(*_):
         handler()
 
     async def main():
-        async with httpx.AsyncClient(transport=httpx.ASGITransport(app)) as client:
+        async with library.AsyncClient(transport=library.ASGITransport(app)) as client:
             async with operation.attempt(watch_httpx(client)):
                 await client.request(method, NOWHERE)
 
     options = {
-        "mock": {"transport": httpx.MockTransport(handler)},
-        "wsgi": {"transport": httpx.WSGITransport(handler)},
-        "mounted": {"mounts": {"http://": httpx.MockTransport(handler)}},
+        "mock": {"transport": library.MockTransport(handler)},
+        "wsgi": {"transport": library.WSGITransport(handler)},
+        "mounted": {"mounts": {"http://": library.MockTransport(handler)}},
     }
-    with pytest.raises(httpx.ConnectError):
+    with pytest.raises(library.ConnectError):
         if transport == "asgi":
             asyncio.run(main())
-        with httpx.Client(**options[transport]) as client, operation.attempt(watch_httpx(client)):
+        with library.Client(**options[transport]) as client, operation.attempt(watch_httpx(client)):
             client.request(method, NOWHERE)
     assert (commits, operation.state) == (["marked"], QUARANTINED)
 
 
-def test_httpx_marks_at_once_if_its_private_names_have_moved(operation, serve, stack):
-    client = stack.enter_context(Httpx())
+def test_httpx_marks_at_once_if_its_private_names_have_moved(operation, serve, httpx_client):
+    client = httpx_client()
     del client.raw._transport._pool._http2
     with suppress(AttributeError), operation.attempt(client.watch()):
         client.send("POST", serve("refused").url)
@@ -96,6 +103,8 @@ def test_httpx_marks_at_once_if_its_private_names_have_moved(operation, serve, s
     [
         (Httpx, httpx.HTTPTransport, "handle_request"),
         (Httpx, httpcore.ConnectionPool, "handle_request"),
+        (Httpx2, httpx2.HTTPTransport, "handle_request"),
+        (Httpx2, httpcore2.ConnectionPool, "handle_request"),
         (Requests, HTTPAdapter, "send"),
     ],
 )
@@ -110,8 +119,8 @@ def test_a_mock_patched_onto_the_transport_marks_at_once(
 
 
 @pytest.mark.parametrize("added", ["before entry", "in the block"])
-def test_a_later_httpx_hook_cannot_push_our_trace_out(operation, serve, stack, added):
-    client, server, traced = stack.enter_context(Httpx()), serve("commit, reset"), []
+def test_a_later_httpx_hook_cannot_push_our_trace_out(operation, serve, added, httpx_client):
+    client, server, traced = httpx_client(), serve("commit, reset"), []
     watcher = client.watch()
 
     def add_hook():
@@ -130,8 +139,10 @@ def test_a_later_httpx_hook_cannot_push_our_trace_out(operation, serve, stack, a
     assert "http11.send_request_headers.started" in traced
 
 
-def test_a_callers_async_trace_keeps_working_across_a_redirect(operation, serve, stack):
-    client, traced = stack.enter_context(AsyncHttpx()), []
+def test_a_callers_async_trace_keeps_working_across_a_redirect(
+    operation, serve, async_httpx_client
+):
+    client, traced = async_httpx_client, []
 
     async def trace(event, _):
         traced.append(event)
@@ -141,11 +152,11 @@ def test_a_callers_async_trace_keeps_working_across_a_redirect(operation, serve,
     assert traced.count("http11.send_request_headers.started") == 2
 
 
-def test_one_httpx_request_can_serve_every_attempt(operation, serve, stack):
-    client, server = stack.enter_context(Httpx()), serve("refused")
+def test_one_httpx_request_can_serve_every_attempt(operation, serve, httpx_client, library):
+    client, server = httpx_client(), serve("refused")
     watcher, request = client.watch(), client.raw.build_request("POST", server.url)
     for _ in range(2):
-        with suppress(httpx.ConnectError), operation.attempt(watcher):
+        with suppress(library.ConnectError), operation.attempt(watcher):
             client.raw.send(request)
         server.open()
     assert (operation.state, server.commits) == (COMPLETED, 1)
@@ -153,9 +164,9 @@ def test_one_httpx_request_can_serve_every_attempt(operation, serve, stack):
 
 @pytest.mark.parametrize("at_once", [False, True])
 def test_a_thread_that_waited_for_the_pool_past_a_timeout_sends_nothing(
-    operation, serve, stack, at_once
+    operation, serve, at_once, httpx_client
 ):
-    client, server = stack.enter_context(Httpx(one_connection=True)), serve()
+    client, server = httpx_client(one_connection=True), serve()
     watcher = client.watch(harmless=lambda request: request.method == "GET")
     client.raw._transport._pool._http2 = at_once
     release, waiting = client.hold(f"{server.url}/hold"), threading.Event()
@@ -176,16 +187,16 @@ def test_a_thread_that_waited_for_the_pool_past_a_timeout_sends_nothing(
 
 
 @each_method
-def test_an_httpx_transport_that_resends_is_stopped(operation, serve, method):
-    class Resending(httpx.HTTPTransport):
+def test_an_httpx_transport_that_resends_is_stopped(operation, serve, method, library):
+    class Resending(library.HTTPTransport):
         def handle_request(self, request):
-            with suppress(httpx.TransportError):
+            with suppress(library.TransportError):
                 return super().handle_request(request)
             return super().handle_request(request)
 
     server = serve("commit, reset")
     with (
-        httpx.Client(transport=Resending()) as client,
+        library.Client(transport=Resending()) as client,
         pytest.raises(AttemptSealedError, match="again"),
     ):
         with operation.attempt(watch_httpx(client)):
@@ -194,10 +205,10 @@ def test_an_httpx_transport_that_resends_is_stopped(operation, serve, method):
 
 
 @each_method
-def test_httpx_connect_retries_are_safe_and_stay_on(operation, serve, method):
+def test_httpx_connect_retries_are_safe_and_stay_on(operation, serve, method, library):
     server = serve("commit, reset")
-    with httpx.Client(transport=httpx.HTTPTransport(retries=3)) as client:
-        with pytest.raises(httpx.TransportError), operation.attempt(watch_httpx(client)):
+    with library.Client(transport=library.HTTPTransport(retries=3)) as client:
+        with pytest.raises(library.TransportError), operation.attempt(watch_httpx(client)):
             client.request(method, server.url)
     assert (operation.state, server.commits) == (QUARANTINED, 1)
 

@@ -12,7 +12,7 @@ import pytest
 from recovery_evidence import InterruptionKind, wire
 from recovery_evidence.recording import QuarantinedError
 from tests.support import MAYBE
-from tests.support.clients import PATIENT_SECONDS, AsyncClient
+from tests.support.clients import PATIENT_SECONDS, AsyncClient, is_429
 from tests.support.fault_server import Listener, Proxy
 from tests.support.journals import COMPLETED, QUARANTINED, READY
 
@@ -22,10 +22,6 @@ IMPATIENT_SECONDS = 0.4
 
 def is_health_check(request):
     return str(request.url).endswith(("/health", "/hold"))
-
-
-def is_429(response):
-    return 429 in (getattr(response, "status_code", None), getattr(response, "status", None))
 
 
 @pytest.fixture(params=["POST", "PUT"])

@@ -15,7 +15,7 @@ from recovery_evidence._bounds import MAX_REQUESTS_IN_DOUBT
 from recovery_evidence.adapters.httpx import watch
 from recovery_evidence.recording import AttemptSealedError, MemoryJournal, manual
 from tests.support import wait_until
-from tests.support.clients import Aiohttp, Httpx, Requests
+from tests.support.clients import Aiohttp, Httpx, Requests, status_of
 from tests.support.journals import COMPLETED, QUARANTINED
 
 
@@ -51,6 +51,7 @@ def fail(client, url, method="POST", body=b"s3cret"):
         ("303 to a dead port", None),
         ("408", 408),
         ("500", 500),
+        ("303 to a loop", None),
         ("303 to a 502", 502),
         ("303 to a 429", 429),
     ],
@@ -72,7 +73,7 @@ def test_a_repeat_of_a_request_in_doubt_is_refused_unsent(
     first, last = operation.evidence.causes
     assert (caught.value.operation, last.name) == (operation.name, "AttemptSealedError")
     assert f"ended in {first.name}" in str(caught.value)
-    assert first.name == f"HTTP {status}" if status else first.stack
+    assert first.name == f"HTTP {status}" if status else first.name != last.name
     told = wire.dumps(operation.evidence) + str(caught.value) + caplog.text
     assert not any(secret in told for secret in ("s3cret", "127.0.0.1", "/charge"))
 
@@ -151,7 +152,7 @@ def test_repeatable_must_answer_a_real_bool(client, serve, operation):
 @pytest.mark.parametrize("fault", ["refused", "400", "429", "503"])
 def test_a_request_that_is_not_in_doubt_may_be_sent_again(client, serve, operation, fault):
     def is_503(response):
-        return 503 in (getattr(response, "status_code", None), getattr(response, "status", None))
+        return status_of(response) == 503
 
     server = serve(fault)
     with operation.attempt(client.watch(not_processed=is_503, repeatable=never)):

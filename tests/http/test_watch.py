@@ -1,13 +1,18 @@
 """What `watch` promises in the same way for every client."""
 
 import contextvars
+import pickle
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 import pytest
+import trio
+import urllib3
 
+from recovery_evidence.adapters import HttpWatcher
+from recovery_evidence.adapters.httpx import watch
 from recovery_evidence.recording import AttemptSealedError, manual
-from tests.support import LEAKY, MAYBE, wait_until
+from tests.support import LEAKY, MAYBE, python, wait_until
 from tests.support.journals import COMPLETED, QUARANTINED, READY, Worker, recover
 
 
@@ -72,6 +77,8 @@ def test_watch_twice_gives_the_same_watcher_and_refuses_other_hooks(client, serv
     assert client.watch() is watcher
     with pytest.raises(ValueError, match="already watched"):
         client.watch(harmless=bool)
+    with pytest.raises(ValueError, match="already watched"):
+        client.watch(repeatable=bool)
     with operation.attempt(watcher, watcher):
         client.send("POST", server.url)
     assert (server.commits, operation.state) == (1, COMPLETED)
@@ -96,8 +103,10 @@ def test_a_hook_removed_during_an_attempt_counts_as_a_mark(client, serve, operat
 
 
 def test_wrong_arguments_are_type_errors(client):
-    with pytest.raises(TypeError, match="^client: expected"):
-        client.adapter.watch(object())
+    with pytest.raises(TypeError, match="^client: expected .*, got urllib3.PoolManager$"):
+        client.adapter.watch(urllib3.PoolManager())
+    with pytest.raises(TypeError, match="^repeatable: expected a function"):
+        client.watch(repeatable=False)
     with pytest.raises(TypeError, match="^not_processed: expected a function"):
         client.watch(not_processed={429})
 
@@ -126,3 +135,73 @@ def test_a_block_that_moves_to_another_context_is_never_safe(client, serve, jour
         contextvars.copy_context().run(next, generator)
         contextvars.copy_context().run(next, generator)
     assert (server.commits, operation.state) == (1, QUARANTINED)
+
+
+def test_a_request_from_another_trio_task_is_a_resource_not_reclaimed(library, serve, operation):
+    server = serve("commit, hang")
+
+    async def main():
+        async with library.AsyncClient(trust_env=False) as client, trio.open_nursery() as nursery:
+            with suppress(TimeoutError):
+                async with operation.attempt(watch(client)):
+                    nursery.start_soon(client.post, server.url)
+                    await trio.to_thread.run_sync(wait_until, lambda: server.commits)
+                    raise TimeoutError
+            nursery.cancel_scope.cancel()
+
+    trio.run(main)
+    assert (operation.evidence.effect, operation.evidence.cleanup) == (MAYBE, LEAKY)
+
+
+def test_a_block_whose_clients_saw_no_request_gets_one_warning(
+    make_client, serve, operation, caplog
+):
+    with operation.attempt(make_client().watch(), make_client().watch()):
+        make_client().send("POST", serve().url)
+    (warning,) = caplog.messages
+    assert "saw no request" in warning
+    assert operation.name in warning
+    assert operation.state is READY
+
+
+@pytest.mark.parametrize("reason", ["harmless", "inner", "marked", "other watcher", "raised"])
+def test_no_warning_where_the_silence_is_explained(client, serve, journal, caplog, reason):
+    watchers = [client.watch(harmless=lambda _: True)] + [manual] * (reason == "other watcher")
+    inner = journal.operation("inner").attempt(manual) if reason == "inner" else nullcontext()
+    with suppress(OSError), journal.operation("outer").attempt(*watchers) as attempt, inner:
+        if reason in ("harmless", "inner"):
+            client.send("GET", serve().url, b"")
+        elif reason == "marked":
+            attempt.begin_effect().refute()
+        elif reason == "raised":
+            raise OSError
+    assert caplog.messages == []
+
+
+def test_what_watch_returns_has_a_public_name(client):
+    assert isinstance(client.watch(), client.adapter.HttpWatcher)
+    assert pickle.loads(pickle.dumps(client.adapter.HttpWatcher)) is HttpWatcher
+    assert HttpWatcher.__module__ == "recovery_evidence.adapters"
+
+
+@pytest.mark.parametrize(("present", "missing"), [("httpx", "httpx2"), ("httpx2", "httpx")])
+def test_either_httpx_works_without_the_other(serve, present, missing):
+    server = serve()
+    code = f"""
+import sys
+sys.modules[{missing!r}] = sys.modules[{missing.replace("httpx", "httpcore")!r}] = None
+from recovery_evidence.adapters.httpx import watch
+from recovery_evidence.recording import MemoryJournal
+import {present}
+client, operation = {present}.Client(trust_env=False), MemoryJournal().operation("a")
+with operation.attempt(watch(client)):
+    client.post({server.url!r})
+print(operation.state.name)"""
+    assert (python("-c", code).stdout, server.commits) == ("COMPLETED\n", 1)
+
+
+def test_without_either_httpx_both_extras_are_named():
+    code = "import sys; sys.modules.update(httpx=None, httpx2=None)\n"
+    error = python("-c", code + "import recovery_evidence.adapters.httpx").stderr
+    assert "recovery-evidence[httpx]" in error
+    assert "recovery-evidence[httpx2]" in error

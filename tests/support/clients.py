@@ -24,6 +24,14 @@ PATIENT_SECONDS = 20
 SECRET = {"Authorization": "Bearer s3cret"}
 
 
+def status_of(response):
+    return getattr(response, "status_code", None) or response.status
+
+
+def is_429(response):
+    return status_of(response) == 429
+
+
 class Client(ExitStack):
     timeout = PATIENT_SECONDS
 

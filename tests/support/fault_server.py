@@ -162,8 +162,9 @@ class FaultServer(Listener):
         """True keeps the connection open."""
         self.seen.append((method, path))
         if method == "GET":
-            status = {"/busy": 429, "/broken": 502}.get(path, 200)
-            answer(connection, status, length=9 * (path == "/hold"))
+            status = {"/busy": 429, "/broken": 502, "/loop": 302}.get(path, 200)
+            location = ["Location: /loop"] * (status == 302)
+            answer(connection, status, *location, length=9 * (path == "/hold"))
             return True
         fault = self.faults.popleft() if self.faults else "commit, 200"
         if fault in ("stale keep-alive", "upload cut"):
@@ -189,12 +190,14 @@ class FaultServer(Listener):
                 answer(connection, 303, "Location: /busy")
             case "303 to a 502":
                 answer(connection, 303, "Location: /broken")
+            case "303 to a loop":
+                answer(connection, 303, "Location: /loop")
             case "corrupt gzip":
                 answer(connection, 200, "Content-Encoding: gzip", body=b"this is no gzip")
             case "truncated chunks":
                 head = b"HTTP/1.1 200 X\r\nTransfer-Encoding: chunked\r\n\r\n"
                 return connection.sendall(head + b"2\r\nok\r\n")
-            case "102, then 429" | "103, then 429" | "103, then 200" as interim:
+            case "101, then 429" | "102, then 429" | "103, then 429" | "103, then 200" as interim:
                 connection.sendall(f"HTTP/1.1 {interim[:3]} X\r\nLink: </a>\r\n\r\n".encode())
                 select.select([connection], [], [], 0.2)  # or until the client has moved on
                 answer(connection, interim[-3:])

@@ -174,8 +174,13 @@ def _body_of(request: aiohttp.ClientRequest) -> object:
 
 async def _note_answer(hop: Hop, response: aiohttp.ClientResponse, *, saw_every_send: bool) -> None:
     try:
+        if hop.is_interim(response.status):  # a 101 that nobody asked for
+            # aiohttp has pooled its connection by now, where a later request would read on.
+            cast(Any, response)._protocol.close()
+            raise aiohttp.ClientConnectionError("got the interim response 101, and no final one")
         await hop.aanswered(response, response.status, saw_every_send=saw_every_send)
-    except BaseException:
+    except BaseException as error:
+        hop.failed(error)
         response.close()
         raise
     if not response.content.is_eof() or response.content.exception() is not None:

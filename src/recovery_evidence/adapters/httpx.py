@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 import weakref
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import aclosing
+from contextlib import aclosing, contextmanager
 from functools import partial
 from importlib.util import find_spec
 from types import MethodType
@@ -104,8 +104,26 @@ class _Passage:
     def __init__(self, hop: Hop, request: Any) -> None:
         self.hop = hop
         self.request = weakref.ref(request)
-        self.is_taken = False  # by the sending that it was made for
+        self.is_taken = False
         self._last_send: object = None
+        # A client that was given a copy of our hook never takes it, and may send in any way.
+        hop.set_astray(True)
+
+    def take(self) -> _Passage:
+        self.is_taken = True
+        self.hop.set_astray(False)
+        return self
+
+    @contextmanager
+    def sending(self) -> Iterator[None]:
+        try:
+            self.hop.admit()
+            yield
+        except BaseException as error:
+            self.hop.failed(error)
+            raise
+        finally:
+            self._last_send = None  # it would be a cycle, and hold the body
 
     def is_new_send(self, info: dict[str, Any]) -> bool:
         # A trace that was put in our place may pass us an event again, or a later hop's.
@@ -177,13 +195,11 @@ class _Watcher(HttpWatcher):
         is_whole = isinstance(request.stream, self._library.ByteStream)
         body = b"".join(request.stream) if is_whole else None
         hop = Hop(self, request, Outgoing.of(request.method, request.url, request.headers, body))
-        last = request.extensions.get(_OURS)
-        if (
-            last is not None
-            and last.request() is not request
-            and 300 <= (last.hop.status or 0) < 400
-        ):
-            hop.redirected_from = last.hop
+        if (last := request.extensions.get(_OURS)) is not None:
+            if last.request() is request:
+                last.take()  # this one replaces it
+            elif 300 <= (last.hop.status or 0) < 400:
+                hop.redirected_from = last.hop
         passage = _Passage(hop, request)
         request.extensions = _Extensions(request.extensions, passage, self._trace)
         return passage
@@ -194,9 +210,9 @@ class _Watcher(HttpWatcher):
         if isinstance(extensions, _Extensions):
             passage = extensions.trace.passage
             if passage.hop.watcher is self and not passage.is_taken:
-                passage.is_taken = True
-                return passage
-        return self._begin(request) if self._is_installed() else None  # a later hook displaced it
+                return passage.take()
+        # A later hook may have displaced it.
+        return self._begin(request).take() if self._is_installed() else None
 
     def _their_send(self) -> Any:
         return self._theirs or MethodType(getattr(type(self._client), _SEND), self._client)
@@ -206,8 +222,7 @@ class _Watcher(HttpWatcher):
         if passage is None:
             return send(request)
         hop, sight = passage.hop, self._sight(send, request.url)
-        with hop.noting_failure():
-            hop.admit()
+        with passage.sending():
             if not sight.first_byte:
                 hop.mark()
             response = send(request)
@@ -216,6 +231,7 @@ class _Watcher(HttpWatcher):
         except BaseException:
             response.close()
             raise
+        hop.check_redirects(self._client.max_redirects)
         _watch_body(response, hop, _read, ("iter_bytes", "iter_raw"))
         return response
 
@@ -224,8 +240,9 @@ class _Watcher(HttpWatcher):
         library = self._library
         own = {library.__name__, library.__name__.replace("httpx", "httpcore")}
         try:
-            transport = self._client._transport_for_url(url)
-            authors = {author(send), author(getattr(transport, self._handle))}
+            choose = self._client._transport_for_url
+            transport = choose(url)
+            authors = {author(send), author(choose), author(getattr(transport, self._handle))}
             in_process = (library.MockTransport, library.ASGITransport, library.WSGITransport)
             if isinstance(transport, in_process):
                 return Sight(first_byte=False, every_send=authors <= own)
@@ -253,8 +270,7 @@ class _AsyncWatcher(_Watcher):
         if passage is None:
             return await send(request)
         hop, sight = passage.hop, self._sight(send, request.url)
-        with hop.noting_failure():
-            hop.admit()
+        with passage.sending():
             if not sight.first_byte:
                 await hop.amark()
             response = await send(request)
@@ -263,6 +279,7 @@ class _AsyncWatcher(_Watcher):
         except BaseException:
             await response.aclose()
             raise
+        hop.check_redirects(self._client.max_redirects)
         _watch_body(response, hop, _aread, ("aiter_bytes", "aiter_raw"))
         return response
 

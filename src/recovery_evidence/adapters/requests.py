@@ -116,6 +116,7 @@ class _WatchedAdapter:
                 response.close()
                 raise
         if response.is_redirect:
+            hop.check_redirects(self._watcher._session.max_redirects)
             _redirect.set((hop, request))
         return response
 

@@ -61,10 +61,16 @@ class Hop:
                         attempt,
                     )
                 _warn_of_repeat(ledger, repeat.ending)
-            self._is_admitted = True
+        self.skip_admission()
 
     def skip_admission(self) -> None:
         self._is_admitted = True
+        self._subject = None  # a request that holds its hop would otherwise be a cycle
+
+    def set_astray(self, is_astray: bool) -> None:
+        """A hop that is still astray at the attempt's end counts as a mark."""
+        if self._ledger is not None:
+            (self._ledger.astray.add if is_astray else self._ledger.astray.discard)(self)
 
     def _is_repeatable(self, has_same_key: bool) -> bool:
         if self.watcher._hooks["repeatable"] is None:
@@ -86,6 +92,7 @@ class Hop:
     def _marking(self, ledger: Ledger) -> Iterator[Attempt]:
         attempt = ledger.attempt
         try:
+            self.set_astray(False)
             self.admit()
             ledger.in_flight.add(self)  # before the check, so that the attempt's end misses neither
             if not self._is_open():
@@ -184,6 +191,11 @@ class Hop:
         except BaseException as error:
             self.failed(error)
             raise
+
+    def check_redirects(self, most: int) -> None:
+        """For a client that gives up on a loop of redirects where its adapter cannot see it."""
+        if 300 <= (self.status or 0) < 400 and len(list(self._redirects())) >= most:
+            self.failed(Cause(name="TooManyRedirects"))
 
     def _redirects(self) -> Iterator["Hop"]:
         hop = self.redirected_from

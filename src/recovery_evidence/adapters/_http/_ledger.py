@@ -69,6 +69,7 @@ class Ledger:
         self.outers: tuple[Ledger, ...] = tuple(each for each in outers if each._is_watched)
         self.attempt = attempt
         self.in_flight: set[object] = set()
+        self.astray: set[object] = set()  # requests that may have left past our hook
         self.saw_request = False
         self.has_warned = False
         self._own = _Doubts()

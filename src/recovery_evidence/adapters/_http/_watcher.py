@@ -82,7 +82,8 @@ class HttpWatcher:
                 if ledger is not None and ledger.in_flight:
                     attempt.report(cleanup=_STILL_SENDING)
                 # Requests may have left unseen, or, if a generator changed context, marked another.
-                if not self._is_installed() or current_attempt() is not attempt:
+                went_unseen = not self._is_installed() or (ledger is not None and ledger.astray)
+                if went_unseen or current_attempt() is not attempt:
                     with suppress(AttemptSealedError):  # raised during an exit, but the mark counts
                         attempt.begin_effect()
             if ledger is not None:

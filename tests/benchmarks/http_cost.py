@@ -1,0 +1,50 @@
+"""What watching adds to a request on loopback, as a ratio to the same client unwatched.
+
+Run `python -m tests.benchmarks.http_cost`. The server has a process of its own, so that it takes
+no turns with the client at the interpreter's lock.
+"""
+
+import itertools
+import subprocess
+import sys
+from functools import partial
+
+from recovery_evidence.recording import MemoryJournal
+from tests.benchmarks.cost import compare, timer
+from tests.support import ROOT
+from tests.support.clients import Httpx, Httpx2, Requests
+
+CALLS = 500
+SERVER = """
+import sys
+from tests.support.fault_server import FaultServer
+with FaultServer() as server:
+    print(server.url, flush=True)
+    sys.stdin.read()"""
+
+
+def measure(make, limit, url):
+    with make() as watched, make() as plain:
+        post, plain_post = (
+            partial(each.raw.post, url, json={"id": 17}) for each in (watched, plain)
+        )
+        names = map(str, itertools.count())
+        statement = "with journal.operation(next(names)).attempt(watcher): post()"
+        ours = timer(
+            statement,
+            CALLS,
+            journal=MemoryJournal(),
+            names=names,
+            watcher=watched.watch(),
+            post=post,
+        )
+        title = f"{make.__name__.lower()} request in an attempt / unwatched"
+        compare(title, limit, ours, timer(plain_post, CALLS))
+
+
+if __name__ == "__main__":
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", SERVER], cwd=ROOT, **pipes) as server:
+        url = server.stdout.readline().strip()
+        for make, limit in ((Httpx, 1.25), (Httpx2, 1.25), (Requests, None)):
+            measure(make, limit, url)
