@@ -5,6 +5,7 @@ no turns with the client at the interpreter's lock.
 """
 
 import itertools
+import statistics
 import subprocess
 import sys
 from functools import partial
@@ -14,13 +15,26 @@ from tests.benchmarks.cost import compare, timer
 from tests.support import ROOT
 from tests.support.clients import Httpx, Httpx2, Requests
 
-CALLS = 500
+CALLS = 5
+BATCHES = 100
 SERVER = """
 import sys
 from tests.support.fault_server import FaultServer
 with FaultServer() as server:
     print(server.url, flush=True)
     sys.stdin.read()"""
+
+
+def in_turns(ours, baseline):
+    """Both sides' rounds, as the medians of short batches that alternate, since sockets drift."""
+    medians = []
+
+    def our_round():
+        batches = [(ours(), baseline()) for _ in range(BATCHES)]
+        medians[:] = map(statistics.median, zip(*batches, strict=True))
+        return medians[0]
+
+    return our_round, lambda: medians[1]
 
 
 def measure(make, limit, url):
@@ -39,7 +53,7 @@ def measure(make, limit, url):
             post=post,
         )
         title = f"{make.__name__.lower()} request in an attempt / unwatched"
-        compare(title, limit, ours, timer(plain_post, CALLS))
+        compare(title, limit, *in_turns(ours, timer(plain_post, CALLS)))
 
 
 if __name__ == "__main__":

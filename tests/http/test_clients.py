@@ -3,6 +3,8 @@
 import asyncio
 import copy
 import pickle
+import socket
+import ssl
 import threading
 from contextlib import closing, suppress
 
@@ -19,7 +21,7 @@ from urllib3 import PoolManager, ProxyManager, Retry
 from recovery_evidence.adapters.httpx import watch as watch_httpx
 from recovery_evidence.recording import AttemptSealedError
 from tests.support.clients import Aiohttp, Httpx, Httpx2, Requests
-from tests.support.fault_server import Http2Server, Proxy
+from tests.support.fault_server import HOST, Http2Server, Listener, Proxy, authority
 from tests.support.journals import COMPLETED, QUARANTINED, READY
 
 each_method = pytest.mark.parametrize("method", ["POST", "PUT"])
@@ -378,3 +380,42 @@ def test_retries_inside_a_wrapping_adapter_are_refused_or_at_least_not_refuted(
     adapter.inner = inner
     with pytest.raises(ValueError, match="max_retries=0"):
         client.send("PUT", NOWHERE)
+
+
+@pytest.mark.parametrize(("version", "state"), [("TLSv1_2", READY), ("TLSv1_3", QUARANTINED)])
+def test_tls_1_3_refuses_a_client_certificate_only_after_the_first_byte(
+    client, operation, stack, version, state
+):
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority().issue_cert(HOST).configure_cert(context)
+    context.verify_mode, context.maximum_version = ssl.CERT_REQUIRED, ssl.TLSVersion[version]
+
+    class Strict(Listener):
+        def serve(self, connection):
+            tls = context.wrap_socket(connection, server_side=True, do_handshake_on_connect=False)
+            with tls:
+                with suppress(ssl.SSLError):
+                    tls.do_handshake()
+                while socket.socket.recv(tls, 65536):  # a reset could overtake the alert
+                    pass
+
+    url = stack.enter_context(Strict()).open().url.replace("http", "https")
+    with pytest.raises((Exception,)) as caught, operation.attempt(client.watch()):
+        client.send("POST", url)
+    assert operation.state is state, caught.value
+
+
+def test_reusing_an_http2_connection_that_was_closed_while_idle(library, journal, stack):
+    class Closing(Http2Server):
+        def serve(self, connection):
+            sockets.append(connection)
+            super().serve(connection)
+
+    sockets, server = [], stack.enter_context(Closing())
+    with library.Client(http1=False, http2=True, trust_env=False) as client:
+        with journal.operation("first").attempt(watch_httpx(client)):
+            client.post(f"{server.url}/first")
+        sockets[0].shutdown(socket.SHUT_RDWR)
+        with suppress(library.TransportError), journal.operation("second").attempt(watch_httpx(client)):
+            client.post(f"{server.url}/second")
+    print(library, journal.operation("second").state, server.committed)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 import weakref
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import aclosing, contextmanager
+from contextlib import aclosing
 from functools import partial
 from importlib.util import find_spec
 from types import MethodType
@@ -26,6 +26,7 @@ elif find_spec("httpx2") is None:
 __all__ = ["HttpWatcher", "watch"]
 
 _FIRST_BYTE = ("http11.send_request_headers.started", "http2.send_request_headers.started")
+_READS, _ASYNC_READS = ("iter_bytes", "iter_raw"), ("aiter_bytes", "aiter_raw")
 _SEND = "_send_single_request"  # one hop, after the request hooks and before the response hooks
 _OURS = "recovery_evidence"  # our key among a request's extensions
 
@@ -81,12 +82,12 @@ class _Trace:
 
     def __init__(self, passage: _Passage, theirs: Any) -> None:
         self.passage = passage
-        self._theirs: Any = theirs._theirs if isinstance(theirs, _Trace) else theirs
+        self.theirs: Any = theirs.theirs if isinstance(theirs, _Trace) else theirs
 
     def __call__(self, event: str, info: dict[str, Any]) -> Any:
         if event in _FIRST_BYTE and self.passage.is_new_send(info):
             self.passage.hop.before_first_byte()
-        return self._theirs(event, info) if self._theirs else None
+        return self.theirs(event, info) if self.theirs else None
 
 
 class _AsyncTrace(_Trace):
@@ -94,8 +95,8 @@ class _AsyncTrace(_Trace):
     async def __call__(self, event: str, info: dict[str, Any]) -> None:
         if event in _FIRST_BYTE and self.passage.is_new_send(info):
             await self.passage.hop.abefore_first_byte()
-        if self._theirs:
-            await self._theirs(event, info)
+        if self.theirs:
+            await self.theirs(event, info)
 
 
 class _Passage:
@@ -105,6 +106,7 @@ class _Passage:
         self.hop = hop
         self.request = weakref.ref(request)
         self.is_taken = False
+        self.may_send = True
         self._last_send: object = None
         # A client that was given a copy of our hook never takes it, and may send in any way.
         hop.set_astray(True)
@@ -114,16 +116,13 @@ class _Passage:
         self.hop.set_astray(False)
         return self
 
-    @contextmanager
-    def sending(self) -> Iterator[None]:
-        try:
-            self.hop.admit()
-            yield
-        except BaseException as error:
+    def __enter__(self) -> None:
+        """Goes around the sending."""
+
+    def __exit__(self, cls: object, error: BaseException | None, traceback: object) -> None:
+        self._last_send = None  # it would be a cycle, and hold the body
+        if error is not None:
             self.hop.failed(error)
-            raise
-        finally:
-            self._last_send = None  # it would be a cycle, and hold the body
 
     def is_new_send(self, info: dict[str, Any]) -> bool:
         # A trace that was put in our place may pass us an event again, or a later hop's.
@@ -143,10 +142,12 @@ class _Extensions(dict[str, Any]):
 
     @override
     def get(self, key: str, default: Any = None, /) -> Any:
-        value = super().get(key, default)
-        if key == "trace" and value is not self.trace:
-            return type(self.trace)(self.trace.passage, value)
-        return value
+        value, ours = dict.get(self, key, default), self.trace
+        if key != "trace":
+            return value
+        if value is not ours:
+            return type(ours)(ours.passage, value)
+        return ours if ours.passage.may_send else ours.theirs  # each traced step costs time
 
 
 class _Watcher(HttpWatcher):
@@ -163,6 +164,7 @@ class _Watcher(HttpWatcher):
             )
         self._client = client
         self._library = library
+        self._packages = {library.__name__, library.__name__.replace("httpx", "httpcore")}
         theirs = vars(client).get(_SEND)
         earlier = getattr(theirs, "__self__", None)
         self._theirs: Any = earlier._theirs if isinstance(earlier, _Watcher) else theirs
@@ -181,8 +183,9 @@ class _Watcher(HttpWatcher):
     def _prepare(self) -> None:
         # Ours sees the request last. A new list, as another thread may be looping over this one.
         hooks = self._client.event_hooks
-        theirs = [hook for hook in hooks["request"] if hook != self._on_request]
-        hooks["request"] = [*theirs, self._on_request]
+        if hooks["request"][-1:] != [self._on_request]:
+            theirs = [hook for hook in hooks["request"] if hook != self._on_request]
+            hooks["request"] = [*theirs, self._on_request]
 
     @override
     def _is_timeout(self, error: BaseException) -> bool:
@@ -194,7 +197,9 @@ class _Watcher(HttpWatcher):
     def _begin(self, request: Any) -> _Passage:
         is_whole = isinstance(request.stream, self._library.ByteStream)
         body = b"".join(request.stream) if is_whole else None
-        hop = Hop(self, request, Outgoing.of(request.method, request.url, request.headers, body))
+        # httpx's own look-up of a header costs more than this does for all of them.
+        headers = {name.decode("latin-1").lower(): value for name, value in request.headers.raw}
+        hop = Hop(self, request, Outgoing.of(request.method, request.url, headers, body))
         if (last := request.extensions.get(_OURS)) is not None:
             if last.request() is request:
                 last.take()  # this one replaces it
@@ -222,23 +227,24 @@ class _Watcher(HttpWatcher):
         if passage is None:
             return send(request)
         hop, sight = passage.hop, self._sight(send, request.url)
-        with passage.sending():
+        with passage:
+            hop.admit()
             if not sight.first_byte:
                 hop.mark()
             response = send(request)
+        passage.may_send = not sight.every_send
         try:
             hop.answered(response, response.status_code, saw_every_send=sight.every_send)
         except BaseException:
             response.close()
             raise
         hop.check_redirects(self._client.max_redirects)
-        _watch_body(response, hop, _read, ("iter_bytes", "iter_raw"))
+        _watch_body(response, hop, _read, *_READS)
         return response
 
     def _sight(self, send: object, url: object) -> Sight:
         """Only the library's own transport traces. Under HTTP/2, a slow trace corrupts streams."""
-        library = self._library
-        own = {library.__name__, library.__name__.replace("httpx", "httpcore")}
+        library, own = self._library, self._packages
         try:
             choose = self._client._transport_for_url
             transport = choose(url)
@@ -270,48 +276,45 @@ class _AsyncWatcher(_Watcher):
         if passage is None:
             return await send(request)
         hop, sight = passage.hop, self._sight(send, request.url)
-        with passage.sending():
+        with passage:
+            hop.admit()
             if not sight.first_byte:
                 await hop.amark()
             response = await send(request)
+        passage.may_send = not sight.every_send
         try:
             await hop.aanswered(response, response.status_code, saw_every_send=sight.every_send)
         except BaseException:
             await response.aclose()
             raise
         hop.check_redirects(self._client.max_redirects)
-        _watch_body(response, hop, _aread, ("aiter_bytes", "aiter_raw"))
+        _watch_body(response, hop, _aread, *_ASYNC_READS)
         return response
 
 
-def _watch_body(
-    response: Any, hop: Hop, read: Callable[..., object], names: tuple[str, ...]
-) -> None:
-    """Every way to read a body goes through one of two methods, and only once.
-
-    The first read takes the wrappers off again, so that the response can still be pickled.
-    """
-
-    def unwrapped(name: str) -> Any:
-        for each in names:
-            vars(response).pop(each, None)
-        return getattr(response, name)
-
+def _watch_body(response: Any, hop: Hop, read: Callable[..., object], *names: str) -> None:
+    """Every way to read a body goes through one of two methods, and only once."""
     if not response.is_closed:
-        vars(response).update(
-            {name: partial(read, hop, partial(unwrapped, name)) for name in names}
-        )
+        for name in names:
+            setattr(response, name, partial(read, hop, response, name))
 
 
-def _read(hop: Hop, method: Callable[[], Any], *arguments: Any, **options: Any) -> Iterator[bytes]:
+def _unwrapped(response: Any, name: str) -> Any:
+    """The first read takes our wrappers off again, so that the response can still be pickled."""
+    for each in (*_READS, *_ASYNC_READS):
+        vars(response).pop(each, None)
+    return getattr(response, name)
+
+
+def _read(hop: Hop, response: Any, name: str, *arguments: Any, **options: Any) -> Iterator[bytes]:
     with hop.noting_failure():
-        yield from method()(*arguments, **options)
+        yield from _unwrapped(response, name)(*arguments, **options)
 
 
 async def _aread(
-    hop: Hop, method: Callable[[], Any], *arguments: Any, **options: Any
+    hop: Hop, response: Any, name: str, *arguments: Any, **options: Any
 ) -> AsyncIterator[bytes]:
     with hop.noting_failure():
-        async with aclosing(method()(*arguments, **options)) as chunks:
+        async with aclosing(_unwrapped(response, name)(*arguments, **options)) as chunks:
             async for chunk in chunks:
                 yield chunk

@@ -1,5 +1,6 @@
 """Whose code a method is. Unknown code between our hook and the wire may send unseen."""
 
+from functools import partial
 from types import FunctionType, MethodType
 from typing import Any, NamedTuple, NoReturn
 
@@ -19,21 +20,17 @@ BLIND = Sight(first_byte=False, every_send=False)
 
 def author(method: Any) -> str:
     """The package that defines a method, or "" if that cannot be told."""
-    # A wrapt proxy forwards `__globals__` and `__class__`, so only `type` gives it away.
-    # OpenTelemetry's are known to call what they wrap exactly once.
-    if package := _package(method):
-        return package
-    wrapper = getattr(method, "_self_wrapper", None)
-    if _package(getattr(wrapper, "func", wrapper)) == "opentelemetry":
-        return author(method.__wrapped__)
-    return ""
-
-
-def _package(method: Any) -> str:
     function = method.__func__ if type(method) is MethodType else method
-    if type(function) is not FunctionType:
-        return ""
-    return str(function.__globals__.get("__name__", "")).partition(".")[0]
+    # A wrapt proxy forwards `__globals__` and `__class__`, so only `type` gives it away.
+    if type(function) is FunctionType:
+        module: str = function.__globals__.get("__name__") or ""
+        return module.partition(".")[0]
+    wrapper = getattr(function, "_self_wrapper", None)
+    wrapper = wrapper.func if type(wrapper) is partial else wrapper
+    # OpenTelemetry's are known to call what they wrap exactly once.
+    if type(wrapper) in (FunctionType, MethodType) and author(wrapper) == "opentelemetry":
+        return author(function.__wrapped__)
+    return ""
 
 
 def is_unpatched(owner: object, method: str, *packages: str) -> bool:

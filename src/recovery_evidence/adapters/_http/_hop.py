@@ -1,7 +1,7 @@
 """The life of one request: admitted, marked, sent, and then answered or failed."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ContextDecorator
 from typing import NoReturn
 
 from ... import Cause
@@ -79,30 +79,36 @@ class Hop:
 
     def mark(self) -> None:
         if self._ledger is not None:
-            with self._marking(self._ledger) as attempt:
+            attempt = self._take_off(self._ledger)
+            try:
                 self._mark = self._mark or attempt.begin_effect()
+            except BaseException:
+                self.landed()
+                raise
+            self._require_open(attempt)
 
     async def amark(self) -> None:
         """Once there is a mark, this never yields to other tasks."""
         if self._ledger is not None:
-            with self._marking(self._ledger) as attempt:
+            attempt = self._take_off(self._ledger)
+            try:
                 self._mark = self._mark or attempt.begin_effect()
+            except BaseException:
+                self.landed()
+                raise
+            self._require_open(attempt)  # it may have ended while its mark was being written
 
-    @contextmanager
-    def _marking(self, ledger: Ledger) -> Iterator[Attempt]:
-        attempt = ledger.attempt
-        try:
-            self.set_astray(False)
-            self.admit()
-            ledger.in_flight.add(self)  # before the check, so that the attempt's end misses neither
-            if not self._is_open():
-                _refuse_outside_attempt(attempt)
-            yield attempt
-            if not self._is_open():  # it ended while its mark was being written
-                _refuse_outside_attempt(attempt)
-        except BaseException:
+    def _take_off(self, ledger: Ledger) -> Attempt:
+        ledger.astray.discard(self)
+        self.admit()
+        ledger.in_flight.add(self)  # before the check, so that the attempt's end misses neither
+        self._require_open(ledger.attempt)
+        return ledger.attempt
+
+    def _require_open(self, attempt: Attempt) -> None:
+        if current_attempt() is not attempt:
             self.landed()
-            raise
+            _refuse_outside_attempt(attempt)
 
     def before_first_byte(self) -> None:
         self._count_send()
@@ -143,10 +149,8 @@ class Hop:
         try:
             if self._was_hidden():
                 self.mark()
-            elif saw_every_send and status >= 200 and self._mark is not None and self._is_open():
-                self._is_refuted = self.watcher._ask("not_processed", subject)
-                if self._is_refuted:
-                    self._mark.refute()
+            elif saw_every_send and status >= 200:
+                self._refute_if_promised(subject)
         except BaseException as error:
             self.failed(error)
             raise
@@ -167,6 +171,13 @@ class Hop:
         finally:  # a cancellation undoes that mark, but the request has left, so this marks again
             self.answered(subject, status, saw_every_send=saw_every_send and not is_hidden)
 
+    def _refute_if_promised(self, subject: object) -> None:
+        if self._mark is None or self.watcher._hooks["not_processed"] is None:
+            return
+        if self._is_open() and self.watcher._ask("not_processed", subject):
+            self._mark.refute()
+            self._is_refuted = True
+
     def _was_hidden(self) -> bool:
         """Whether something that we did not expect kept the first byte from us."""
         self.skip_admission()  # it is too late to refuse
@@ -181,16 +192,9 @@ class Hop:
             hop._doubt(failure)
         self.landed()
 
-    @contextmanager
-    def noting_failure(self) -> Iterator[None]:
+    def noting_failure(self) -> "_NotingFailure":
         """Goes around the sending, and around each read of the body."""
-        try:
-            yield
-        except GeneratorExit:  # the caller left the body unread
-            raise
-        except BaseException as error:
-            self.failed(error)
-            raise
+        return _NotingFailure(self)
 
     def check_redirects(self, most: int) -> None:
         """For a client that gives up on a loop of redirects where its adapter cannot see it."""
@@ -206,6 +210,19 @@ class Hop:
     def _doubt(self, failure: Cause | BaseException) -> None:
         if self._ledger is not None and self.may_have_acted:
             self._ledger.doubt(self.request, failure)
+
+
+class _NotingFailure(ContextDecorator):
+    def __init__(self, hop: Hop) -> None:
+        self._hop = hop
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, cls: object, error: BaseException | None, traceback: object) -> None:
+        # A reader that stops early closes its generator, and a body left unread is no failure.
+        if error is not None and not isinstance(error, GeneratorExit):
+            self._hop.failed(error)
 
 
 def _warn_of_repeat(ledger: Ledger, ending: str) -> None:

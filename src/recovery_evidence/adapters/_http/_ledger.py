@@ -1,9 +1,8 @@
 """What one attempt remembers of its requests, whichever watched clients sent them."""
 
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from contextvars import Context, ContextVar, copy_context
+from contextlib import suppress
+from contextvars import Context, ContextVar, Token, copy_context
 from hashlib import sha256
 from typing import Any, NamedTuple, Self
 from urllib.parse import urlsplit
@@ -25,11 +24,11 @@ class Outgoing(NamedTuple):
 
     @classmethod
     def of(cls, method: str, url: object, headers: Any, body: object) -> Self:
-        """`headers` must ignore case. Any body but text or bytes is taken for a stream."""
+        """Headers are looked up in lower case. Any body but text or bytes counts as a stream."""
         # A multipart body gets a new random boundary each time that it is built.
-        is_multipart = _as_bytes(headers.get("Content-Type", ""))[:10].lower() == b"multipart/"
+        is_multipart = _as_bytes(headers.get("content-type", ""))[:10].lower() == b"multipart/"
         comparable = body if isinstance(body, (bytes, str)) and not is_multipart else None
-        return cls(method, url, comparable, headers.get("Idempotency-Key"), "Upgrade" in headers)
+        return cls(method, url, comparable, headers.get("idempotency-key"), "upgrade" in headers)
 
 
 class _Digests(NamedTuple):
@@ -63,30 +62,33 @@ class Ledger:
     """
 
     def __init__(self, attempt: Attempt) -> None:
-        self._is_watched: bool = False
-        around = _innermost.get()
-        outers = () if around is None else (around, *around.outers)
-        self.outers: tuple[Ledger, ...] = tuple(each for each in outers if each._is_watched)
         self.attempt = attempt
         self.in_flight: set[object] = set()
         self.astray: set[object] = set()  # requests that may have left past our hook
         self.saw_request = False
         self.has_warned = False
-        self._own = _Doubts()
-        self._of_inners = _Doubts()
+        self._token: Token[Ledger | None] | None = None  # while a watcher has it open
+        self._doubts: dict[str, _Doubts] = {}  # "own" and "inner", each once there is one
+        self._outers: tuple[Ledger, ...] = ()
+        if (around := _innermost.get()) is not None:
+            self._outers = tuple(each for each in (around, *around._outers) if each._token)
 
     def note_request(self) -> None:
-        for ledger in (self, *self.outers):
+        for ledger in (self, *self._outers):
             ledger.saw_request = True
 
     def doubt(self, request: Outgoing, failure: Cause | BaseException) -> None:
         digests = _Digests.of(request)
-        for doubts in (self._own, *(outer._of_inners for outer in self.outers)):
-            doubts.add(digests, failure)
+        self._doubts.setdefault("own", _Doubts()).add(digests, failure)
+        for outer in self._outers:
+            outer._doubts.setdefault("inner", _Doubts()).add(digests, failure)
 
     def find_repeat(self, request: Outgoing) -> Repeat | None:
-        books = (self._own, self._of_inners, *(outer._own for outer in self.outers))
-        if not any(doubts.count for doubts in books):
+        books = list(self._doubts.values())
+        for outer in self._outers:
+            if "own" in outer._doubts:
+                books.append(outer._doubts["own"])
+        if not books:
             return None  # the usual case, in which nothing is hashed
         digests = _Digests.of(request)
         found = [repeat for doubts in books if (repeat := doubts.find(digests))]
@@ -102,17 +104,17 @@ class _Doubts:
         self._overflow: Cause | None = None
         # An exception holds its frames, and their bodies, so only the last one is kept whole.
         self._latest: tuple[_Digests, Cause | BaseException] | None = None
-        self.count = 0
+        self._count = 0
 
     @locked
     def add(self, request: _Digests, failure: Cause | BaseException) -> None:
         if request in self._causes.get(request.target, ()):
             return
         cause = failure if isinstance(failure, Cause) else Cause.from_exception(failure)
-        if self.count >= MAX_REQUESTS_IN_DOUBT:
+        if self._count >= MAX_REQUESTS_IN_DOUBT:
             self._overflow = self._overflow or cause
         else:
-            self.count += 1
+            self._count += 1
             self._causes.setdefault(request.target, {})[request] = cause
             self._latest = (request, failure)
 
@@ -123,9 +125,9 @@ class _Doubts:
             for earlier, cause in self._causes.get(request.target, {}).items()
             if earlier.body == request.body or None in (earlier.body, request.body)
         }
-        for first, cause in same.items():
-            is_latest = self._latest is not None and self._latest[0] == first
-            failure = self._latest[1] if self._latest and is_latest else cause
+        if same:
+            first, cause = next(iter(same.items()))
+            failure = self._latest[1] if self._latest and self._latest[0] == first else cause
             has_same_key = request.key is not None and any(each.key == request.key for each in same)
             return Repeat(f"an earlier one that ended in {cause.name}", failure, has_same_key)
         if self._overflow is None:
@@ -163,23 +165,21 @@ class _Ledgers:
         self._by_attempt.pop(attempt, None)
         self._unwatched.pop(attempt, None)
 
-    @contextmanager
-    def watch(self, attempt: Attempt) -> Iterator[Ledger | None]:
-        """Gives the ledger to the attempt's first watcher, which is the last to exit."""
+    def open(self, attempt: Attempt) -> Ledger | None:
+        """Only an attempt's first watcher gets the ledger. It exits last, and must close it."""
         ledger = self._by_attempt.get(attempt) or Ledger(attempt)
-        if ledger._is_watched:
-            yield None
-            return
-        token = _innermost.set(ledger)
-        try:
-            ledger._is_watched = True
-            self._by_attempt[attempt] = ledger
-            yield ledger
-        finally:
-            ledger._is_watched = False
-            self._forget(attempt)
-            with suppress(ValueError):  # a generator may end its block in another context
-                _innermost.reset(token)
+        if ledger._token is not None:
+            return None
+        self._by_attempt[attempt] = ledger
+        ledger._token = _innermost.set(ledger)
+        return ledger
+
+    def close(self, ledger: Ledger) -> None:
+        token, ledger._token = ledger._token, None
+        self._forget(ledger.attempt)
+        assert token is not None
+        with suppress(ValueError):  # a generator may end its block in another context
+            _innermost.reset(token)
 
 
 ledgers = _Ledgers()

@@ -70,24 +70,25 @@ class HttpWatcher:
             raise RuntimeError("the client's hook was removed after watch(), so it cannot mark")
         self._prepare()
         attempt.promise_marks()
-        with ledgers.watch(attempt) as ledger:
-            try:
-                yield
-            except Exception as error:
-                cause = error.__cause__
-                if self._is_timeout(error) or (cause is not None and self._is_timeout(cause)):
-                    attempt.report(kind=InterruptionKind.TIMEOUT)
-                raise
-            finally:
-                if ledger is not None and ledger.in_flight:
-                    attempt.report(cleanup=_STILL_SENDING)
-                # Requests may have left unseen, or, if a generator changed context, marked another.
-                went_unseen = not self._is_installed() or (ledger is not None and ledger.astray)
-                if went_unseen or current_attempt() is not attempt:
-                    with suppress(AttemptSealedError):  # raised during an exit, but the mark counts
-                        attempt.begin_effect()
+        ledger = ledgers.open(attempt)
+        try:
+            yield
+        except Exception as error:
+            if self._is_timeout(error) or (error.__cause__ and self._is_timeout(error.__cause__)):
+                attempt.report(kind=InterruptionKind.TIMEOUT)
+            raise
+        finally:
             if ledger is not None:
-                _warn_if_blind(ledger)
+                ledgers.close(ledger)
+                if ledger.in_flight:
+                    attempt.report(cleanup=_STILL_SENDING)
+            # Requests may have left unseen, or, if a generator changed context, marked another.
+            went_unseen = not self._is_installed() or (ledger is not None and ledger.astray)
+            if went_unseen or current_attempt() is not attempt:
+                with suppress(AttemptSealedError):  # raised during an exit, but the mark counts
+                    attempt.begin_effect()
+        if ledger is not None:
+            _warn_if_blind(ledger)
 
 
 def _warn_if_blind(ledger: Ledger) -> None:
