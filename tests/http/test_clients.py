@@ -400,12 +400,15 @@ def test_tls_1_3_refuses_a_client_certificate_only_after_the_first_byte(
                     pass
 
     url = stack.enter_context(Strict()).open().url.replace("http", "https")
-    with pytest.raises((Exception,)) as caught, operation.attempt(client.watch()):
+    # Async httpx lets the alert through unwrapped.
+    with suppress(client.errors, ssl.SSLError), operation.attempt(client.watch()):
         client.send("POST", url)
-    assert operation.state is state, caught.value
+    assert operation.state is state
 
 
-def test_reusing_an_http2_connection_that_was_closed_while_idle(library, journal, stack):
+def test_reusing_an_http2_connection_that_was_closed_while_idle_quarantines(
+    library, journal, stack
+):
     class Closing(Http2Server):
         def serve(self, connection):
             sockets.append(connection)
@@ -416,6 +419,9 @@ def test_reusing_an_http2_connection_that_was_closed_while_idle(library, journal
         with journal.operation("first").attempt(watch_httpx(client)):
             client.post(f"{server.url}/first")
         sockets[0].shutdown(socket.SHUT_RDWR)
-        with suppress(library.TransportError), journal.operation("second").attempt(watch_httpx(client)):
+        with (
+            suppress(library.TransportError),
+            journal.operation("second").attempt(watch_httpx(client)),
+        ):
             client.post(f"{server.url}/second")
-    print(library, journal.operation("second").state, server.committed)
+    assert (journal.operation("second").state, server.committed) == (QUARANTINED, ["/first"])

@@ -20,7 +20,7 @@ BLIND = Sight(first_byte=False, every_send=False)
 
 def author(method: Any) -> str:
     """The package that defines a method, or "" if that cannot be told."""
-    function = method.__func__ if type(method) is MethodType else method
+    function: Any = method.__func__ if type(method) is MethodType else method
     # A wrapt proxy forwards `__globals__` and `__class__`, so only `type` gives it away.
     if type(function) is FunctionType:
         module: str = function.__globals__.get("__name__") or ""
