@@ -61,15 +61,37 @@ def golden(path):
     return shutil.copyfile(GOLDEN / "journal-v1.db", path)
 
 
-@pytest.fixture(params=["memory", "sqlite"])
-def make_journal(request, path):
-    return MemoryJournal if request.param == "memory" else partial(SqliteJournal, path)
+DURABLE_KINDS = ["sqlite"]
+
+
+def journal_maker(request):
+    """Each journal that it makes for one test has the same place, unless it is in memory."""
+    if request.param == "memory":
+        return MemoryJournal
+    return partial(SqliteJournal, request.getfixturevalue("path"))
+
+
+@pytest.fixture(params=["memory", *DURABLE_KINDS])
+def make_journal(request):
+    return journal_maker(request)
+
+
+@pytest.fixture(params=DURABLE_KINDS)
+def make_durable(request):
+    return journal_maker(request)
 
 
 @pytest.fixture
 def journal(make_journal):
-    """Each test that takes this runs against both journals."""
-    return make_journal()
+    """Each test that takes this runs against every journal."""
+    with make_journal() as journal:
+        yield journal
+
+
+@pytest.fixture
+def durable(make_durable):
+    with make_durable() as journal:
+        yield journal
 
 
 @pytest.fixture

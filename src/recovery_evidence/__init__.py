@@ -4,6 +4,7 @@ This is the domain: values, the rule and outcomes. It has no I/O, clock or globa
 """
 
 from ._outcomes import Outcome, TerminalCategory, classify
+from ._public import publish
 from ._rule import QuarantineReason, RetryDisposition, decide, explain
 from ._values import (
     AttemptId,
@@ -31,3 +32,5 @@ __all__ = [
     "explain",
     "intent_digest",
 ]
+
+publish(globals())

@@ -5,7 +5,8 @@ from typing import Final
 _MIB: Final = 1024 * 1024
 
 MAX_NAME_CHARS: Final = 256  # also a scope and a stack frame
-MAX_TEXT_CHARS: Final = 1024  # a message, note or receipt
+MAX_TEXT_CHARS: Final = 1024  # a message or note
+MAX_RECEIPT_CHARS: Final = 262_144
 MAX_STACK_FRAMES: Final = 32
 MAX_CAUSES: Final = 16
 MAX_ATTEMPTS: Final = 10_000
@@ -14,7 +15,13 @@ MAX_RECORD_BYTES: Final = 4 * _MIB
 MAX_ARRAY_BYTES: Final = 64 * _MIB
 
 MAX_NESTING: Final = 32
+MAX_STANDING_MARKS: Final = 10_000  # of one attempt; later ones cannot be refuted
+MAX_LEASE_SECONDS: Final = 30 * 24 * 3600.0
+MAX_VOIDED_OWNERS: Final = 16  # remembered for one operation
+MAX_FOLLOWED_ATTEMPTS: Final = 10_000  # async ones whose state `retry_if` knows without a read
 MAX_LOCK_WAIT_SECONDS: Final = 10.0
+MAX_BATCH_ROWS: Final = 500  # listed or pruned at a time
+MAX_LOG_BYTES: Final = 1 * _MIB  # SQLite's log is folded into the file past this
 
 MAX_REQUESTS_IN_DOUBT: Final = 1024  # in one attempt; past it, every request counts as a repeat
 

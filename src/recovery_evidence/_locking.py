@@ -1,7 +1,7 @@
-"""Holding a lock so that Ctrl-C cannot leak it.
+"""Holding a lock so that an exception from a signal handler cannot leak it.
 
 On Python 3.14 an interrupt can land after `with lock:` has taken the lock and before it guards
-the block. Taking it inside a `try` leaves no such gap. The stores' hot paths spell this out.
+the block. Taking it inside a `try` leaves no such gap.
 """
 
 from _thread import RLock
@@ -35,3 +35,22 @@ def locked(method: Callable[[_S, *_Ts], _T]) -> Callable[[_S, *_Ts], _T]:
                 pass  # interrupted while it waited
 
     return call
+
+
+def locked_within(
+    lock: RLock,
+    seconds: float,
+    too_long: Callable[[], Exception],
+    work: Callable[[*_Ts], _T],
+    *arguments: *_Ts,
+) -> _T:
+    """Run `work` under a lock, or raise `too_long()` if that is not free in time."""
+    try:
+        if not lock.acquire(timeout=seconds):
+            raise too_long()
+        return work(*arguments)
+    finally:
+        try:  # noqa: SIM105
+            lock.release()
+        except RuntimeError:
+            pass  # it was never taken

@@ -84,9 +84,11 @@ def test_only_the_owner_can_end_an_attempt_as_refuted(journal):
     assert (ended.state, recover(killed)) == (READY, QUARANTINED)
 
 
-@pytest.mark.parametrize("receipt", ["r" * 1024, "r" * 1025, 17])
+@pytest.mark.parametrize(
+    "receipt", ["r" * 262_144, "r" * 262_145, 17], ids=["longest", "too long", "no text"]
+)
 def test_a_receipt_marks_beyond_refuting_even_if_its_text_is_refused(operation, receipt):
-    good = receipt == "r" * 1024
+    good = receipt == "r" * 262_144
     worker = Worker(operation)
     mark = worker.attempt.begin_effect()
     with ExitStack() if good else pytest.raises((TypeError, ValueError), match="^receipt"):

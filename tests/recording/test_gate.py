@@ -1,10 +1,12 @@
 """The contract at an attempt's entry and end, on both journals."""
 
 import gc
+import json
 import logging
 import os
 import pickle
 import platform
+import re
 import tracemalloc
 import weakref
 from datetime import UTC, datetime
@@ -43,9 +45,12 @@ def refusal(operation, expected, match):
     with pytest.raises(expected, match=match) as caught, operation.attempt(manual):
         pytest.fail("the block ran")
     assert operation.history == history
-    twin = pickle.loads(pickle.dumps(caught.value))
-    assert isinstance(twin, AttemptRefusedError)
-    assert (type(twin), str(twin), vars(twin)) == (expected, str(caught.value), vars(caught.value))
+    error = caught.value
+    assert isinstance(error, AttemptRefusedError)
+    assert error.operation == operation.name
+    # A queue's JSON result store keeps the class and the args.
+    for twin in (pickle.loads(pickle.dumps(error)), expected(*json.loads(json.dumps(error.args)))):
+        assert (type(twin), str(twin), vars(twin)) == (expected, str(error), vars(error))
     return twin
 
 
@@ -57,7 +62,9 @@ def test_a_new_name_is_ready_and_reading_it_stores_nothing(journal, operation):
 def test_a_running_operation_refuses(operation):
     Worker(operation)
     assert operation.state is RUNNING
-    refusal(operation, AttemptInProgressError, "^operation 'charge-17' has a running attempt$")
+    owner = re.escape(f"pid {os.getpid()} on {platform.node()!r}")
+    message = rf"^operation 'charge-17' has a running attempt, which {owner} started \d+ s ago$"
+    assert refusal(operation, AttemptInProgressError, message).retry_after is None
 
 
 def test_a_completed_operation_refuses_with_its_receipt(operation):

@@ -17,9 +17,9 @@ from recovery_evidence.recording import (
     JournalError,
     SqliteJournal,
     StateConflictError,
-    _sqlite_file,
     manual,
 )
+from recovery_evidence.recording._stores.sqlite import file as sqlite_file
 from tests.support import CLEAN, GOLDEN, MAYBE, command, make_evidence, python
 from tests.support.journals import (
     COMPLETED,
@@ -46,7 +46,7 @@ def sql(path, script):
 
 @pytest.fixture
 def impatient(monkeypatch):
-    monkeypatch.setattr(_sqlite_file, "MAX_LOCK_WAIT_SECONDS", 0.1)
+    monkeypatch.setattr(sqlite_file, "MAX_LOCK_WAIT_SECONDS", 0.1)
 
 
 @pytest.fixture
@@ -110,7 +110,7 @@ os._exit(0)"""
         ),
         (lambda path: (path.unlink(), sql(path, "CREATE TABLE t (x)")), "not a recovery-evidence"),
         (foreign_with_a_log, "not a recovery-evidence journal"),
-        (lambda path: sql(path, "PRAGMA user_version = 2"), "has format 2, and this release reads"),
+        (lambda path: sql(path, "PRAGMA user_version = 3"), "has format 3, and this release reads"),
         (lambda path: sql(path, "UPDATE operations SET state = 'ready'"), "'held' is corrupt"),
         (lambda path: sql(path, "UPDATE operations SET state = '?'"), "'held' is corrupt"),
         (lambda path: sql(path, "UPDATE operations SET evidence = '{}'"), "'held' is corrupt"),
@@ -261,7 +261,9 @@ def test_marks_receipts_and_the_ways_out_are_synced(path):
         return level() == 2
 
     def level():
-        return journal._store._file.use(lambda db: db.execute("PRAGMA synchronous").fetchone()[0])
+        return journal._recorder._store._file.use(
+            lambda db: db.execute("PRAGMA synchronous").fetchone()[0]
+        )
 
     first, second = journal.operation("first"), journal.operation("second")
     fail(second, marked=False)

@@ -2,6 +2,7 @@
 
 import sys
 import threading
+import time
 from contextlib import suppress
 
 import attrs
@@ -15,9 +16,9 @@ from recovery_evidence.recording import (
     MemoryJournal,
     SqliteJournal,
     StateConflictError,
-    _machine,
     manual,
 )
+from recovery_evidence.recording._core import machine
 from tests.support import BEFORE, CLEAN, LEAKY, MAYBE, NO_FACTS
 from tests.support.journals import (
     COMPLETED,
@@ -114,7 +115,7 @@ def test_a_stale_resolve_or_recover_cannot_release_a_later_attempt(operation):
         ({"note": "n" * 1025}, ValueError),
         ({"cleanup": True}, TypeError),
         ({"receipt": "r"}, ValueError),
-        ({"receipt": "r" * 1025, "committed": True}, ValueError),
+        ({"receipt": "r" * 262_145, "committed": True}, ValueError),
     ],
 )
 def test_a_bad_finding_changes_nothing(operation, changes, error):
@@ -258,15 +259,14 @@ def test_a_withdrawal_lets_the_caller_settle_and_never_comes_back(
 @pytest.mark.parametrize("marked", [False, True])
 def test_a_withdrawal_between_the_read_and_the_write_of_the_end_wins(path, monkeypatch, marked):
     mine, theirs = (SqliteJournal(path).operation("a") for _ in range(2))
-    step = "complete" if marked else "end"
-    real = getattr(_machine, step)
+    real = machine.end
 
     def withdrawn_meanwhile(record, *arguments):
         if record.state is RUNNING:
             theirs.withdraw()
         return real(record, *arguments)
 
-    monkeypatch.setattr(_machine, step, withdrawn_meanwhile)
+    monkeypatch.setattr(machine, "end", withdrawn_meanwhile)
     Worker(mine, marked=marked).end()
     assert mine.state is WITHDRAWN
     assert events(mine)[0][-2:] == ["withdrawn", "late_success" if marked else "late_end"]
@@ -299,21 +299,21 @@ def test_a_withdrawal_racing_an_attempt_either_wins_for_good_or_is_refused(journ
         assert operation.state is (WITHDRAWN if operation.name in withdrawn else COMPLETED)
 
 
-def test_a_withdrawal_from_a_signal_handler_mid_step_is_refused_and_not_lost(
-    operation, monkeypatch
-):
-    real, answers = _machine.start, []
+def test_a_withdrawal_from_a_signal_handler_mid_write_is_refused_and_not_lost(monkeypatch, path):
+    real, answers = time.time, []
 
-    def handler_runs_here(*arguments):
+    def handler_runs_here():
+        monkeypatch.setattr(time, "time", real)
         try:
             answers.append(operation.withdraw())
         except JournalError as error:
             answers.append("signal handler" in str(error))
-        return real(*arguments)
+        return real()
 
-    monkeypatch.setattr(_machine, "start", handler_runs_here)
-    Worker(operation)
-    assert (answers, operation.state) == ([True], RUNNING)
+    for operation in (MemoryJournal().operation("a"), SqliteJournal(path).operation("a")):
+        monkeypatch.setattr(time, "time", handler_runs_here)  # a write reads the clock
+        Worker(operation)
+        assert (answers.pop(), operation.state) == (True, RUNNING)
 
 
 def test_committed_after_a_failed_cleanup_leaves_no_safe_evidence(operation):

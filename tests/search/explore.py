@@ -11,8 +11,9 @@ from functools import cache
 from typing import NamedTuple
 
 from recovery_evidence import InterruptionKind
-from recovery_evidence.recording import AttemptRefusedError, StateConflictError, _machine
-from recovery_evidence.recording._model import Claim
+from recovery_evidence.recording import AttemptRefusedError, StateConflictError
+from recovery_evidence.recording._core import machine
+from recovery_evidence.recording._core.model import Claim, Ending
 from tests.support import CLEAN, LEAKY
 from tests.support.journals import COMPLETED, QUARANTINED, READY, RUNNING, WITHDRAWN
 
@@ -38,25 +39,25 @@ def claim(number):
 
 
 def ending(record, number, raised, marked, clean):
-    return _machine.end(
-        record, claim(number), raised, marked, InterruptionKind.ERROR, FACTS[clean], ()
+    return machine.end(
+        record, claim(number), Ending(raised, marked, FACTS[clean], InterruptionKind.ERROR)
     )
 
 
 STEPS = {
-    "start": lambda record, n: _machine.start(record, Claim(NAME, 1, None, None, n)),
-    "mark": lambda record, n: _machine.mark(record, claim(n)),
-    "count mark": lambda record, n: _machine.count_mark(record, claim(n)),
-    "receipt": lambda record, n: _machine.set_receipt(record, claim(n), "receipt"),
+    "start": lambda record, n: machine.start(record, Claim(NAME, 1, None, None, n), 0),
+    "mark": lambda record, n: machine.mark(record, claim(n), False),
+    "count mark": lambda record, n: machine.count_mark(record, claim(n)),
+    "receipt": lambda record, n: machine.set_receipt(record, claim(n), "receipt"),
     "end": ending,
-    "recover": lambda record, n, kind, clean: _machine.recover(
+    "recover": lambda record, n, kind, clean: machine.recover(
         record, NAME, n, kind, FACTS[clean], ""
     ),
-    "resolve": lambda record, n, committed, clean: _machine.resolve(
+    "resolve": lambda record, n, committed, clean: machine.resolve(
         record, NAME, n, committed, "", CLEAN if clean else None, None
     ),
-    "withdraw": lambda record: _machine.withdraw(record, NAME),
-    "restore": _machine.restore,
+    "withdraw": lambda record: machine.withdraw(record, NAME),
+    "restore": machine.restore,
 }
 
 
@@ -65,8 +66,8 @@ class Explorer:
 
     def __init__(self, attempts=3, honest=True):
         self.attempts, self.honest = attempts, honest
-        self.records = [_machine.NEW]
-        self.indexes = {_machine.NEW: 0}
+        self.records = [machine.NEW]
+        self.indexes = {machine.NEW: 0}
         self.transitions = collections.defaultdict(set)
         self.step = cache(self.step)
         self.parents = collections.defaultdict(list)

@@ -1,6 +1,6 @@
 import pytest
 
-from recovery_evidence.recording import _machine
+from recovery_evidence.recording._core import machine
 from tests.search.explore import Explorer
 from tests.support import ROOT
 from tests.support.journals import COMPLETED, WITHDRAWN
@@ -24,12 +24,12 @@ def test_lies_can_repeat_an_effect_but_not_undo_a_final_state_and_the_diagram_is
 @pytest.mark.parametrize(
     ("name", "broken", "attempts", "finder"),
     [
-        ("_holds", lambda record, claim: True, 1, Explorer.wrongly_ready_or_completed),
+        ("holds", lambda record, claim: True, 1, Explorer.wrongly_ready_or_completed),
         ("_expect", lambda record, *_: record.claim, 3, Explorer.duplicates),
         ("_is_safe", lambda evidence: False, 1, Explorer.dead_ends),
     ],
     ids=["no fence", "no staleness check", "never safe"],
 )
 def test_the_search_finds_a_broken_machine(monkeypatch, name, broken, attempts, finder):
-    monkeypatch.setattr(_machine, name, broken)
+    monkeypatch.setattr(machine, name, broken)
     assert finder(Explorer(attempts).explore())

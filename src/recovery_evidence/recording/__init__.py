@@ -1,6 +1,9 @@
 """Turn a running attempt into evidence, and gate the next one."""
 
-from ._attempt import Attempt, Mark, current_attempt, manual
+import sys
+
+from .._public import publish
+from ._core.model import OperationState
 from ._errors import (
     AlreadyCompletedError,
     AttemptInProgressError,
@@ -14,9 +17,11 @@ from ._errors import (
     WithdrawnError,
 )
 from ._history import AttemptRecord, Note
-from ._journal import MemoryJournal, SqliteJournal
-from ._model import OperationState
+from ._journal import Journal, MemoryJournal, SqliteJournal
+from ._live.attempt import Attempt, Mark, Watcher, current_attempt, manual, require_attempt
+from ._live.gate import Gate
 from ._operation import Operation
+from ._snapshot import Found, Snapshot
 
 __all__ = [
     "AlreadyCompletedError",
@@ -25,8 +30,11 @@ __all__ = [
     "AttemptRecord",
     "AttemptRefusedError",
     "AttemptSealedError",
+    "Found",
+    "Gate",
     "IntentMismatchError",
     "Interrupted",
+    "Journal",
     "JournalError",
     "Mark",
     "MemoryJournal",
@@ -34,9 +42,17 @@ __all__ = [
     "Operation",
     "OperationState",
     "QuarantinedError",
+    "Snapshot",
     "SqliteJournal",
     "StateConflictError",
+    "Watcher",
     "WithdrawnError",
     "current_attempt",
     "manual",
+    "require_attempt",
 ]
+
+publish(globals())
+
+# Pickles of release 0.1 name these two modules, for `OperationState` and `manual`.
+sys.modules[f"{__name__}._model"] = sys.modules[f"{__name__}._attempt"] = sys.modules[__name__]

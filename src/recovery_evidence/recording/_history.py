@@ -1,16 +1,15 @@
 """An operation's stored events, grouped by attempt for people to read."""
 
 from datetime import UTC, datetime
-from typing import final
+from typing import Any, final
 
 import attrs
 
-from .. import AttemptId, InterruptionEvidence
-from ._model import Claim, EventName
-from ._store import Stamped
+from .. import AttemptId, InterruptionEvidence, TerminalCategory
+from ._core.model import EventName, StoredEvent
 
 _ENDINGS = frozenset(
-    {"completed", "ended_without_effect", "interrupted", "recovered", "restored"}
+    {"completed", "ended_without_effect", "interrupted", "expired", "recovered", "restored"}
     | {"late_success", "late_end"}
 )
 
@@ -30,7 +29,7 @@ class Note:
 
 
 @final
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, getstate_setstate=False)
 class AttemptRecord:
     """One attempt in a history. Its notes only ever grow."""
 
@@ -42,25 +41,27 @@ class AttemptRecord:
     evidence: InterruptionEvidence | None
     """As of its end. What was learnt later is in the notes."""
     notes: tuple[Note, ...]
+    category: TerminalCategory | None = None
+    """What an outside observer, such as the process adapter, made of its end."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return attrs.asdict(self, recurse=False)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        AttemptRecord.__init__(self, **state)  # pickles of release 0.1 have no category
 
 
-def history(events: list[Stamped]) -> tuple[AttemptRecord, ...]:
-    notes: dict[Claim, list[Note]] = {}
-    for event, claim, seconds, host, pid in events:
-        if claim is not None:
-            note = Note(
-                event=event.name,
-                at=datetime.fromtimestamp(seconds, UTC),
-                host=host,
-                pid=pid,
-                text=event.text,
-                evidence=event.evidence,
-            )
-            notes.setdefault(claim, []).append(note)
-    return tuple(_attempt_record(claim, its_notes) for claim, its_notes in notes.items())
+def history(events: list[StoredEvent]) -> tuple[AttemptRecord, ...]:
+    attempts: dict[int, list[StoredEvent]] = {}
+    for each in events:
+        if each.claim is not None:
+            attempts.setdefault(each.claim.token, []).append(each)
+    return tuple(map(_attempt_record, attempts.values()))
 
 
-def _attempt_record(claim: Claim, notes: list[Note]) -> AttemptRecord:
+def _attempt_record(events: list[StoredEvent]) -> AttemptRecord:
+    claim, notes = events[0].claim, tuple(map(_note, events))
+    assert claim is not None
     ending = next((note for note in notes if note.event in _ENDINGS), None)
     return AttemptRecord(
         id=claim.attempt_id(),
@@ -69,5 +70,17 @@ def _attempt_record(claim: Claim, notes: list[Note]) -> AttemptRecord:
         started_at=notes[0].at,
         ended_at=ending.at if ending else None,
         evidence=ending.evidence if ending else None,
-        notes=tuple(notes),
+        notes=notes,
+        category=next((each.event.category for each in events if each.event.category), None),
+    )
+
+
+def _note(stored: StoredEvent) -> Note:
+    return Note(
+        event=stored.event.name,
+        at=datetime.fromtimestamp(stored.at, UTC),
+        host=stored.host,
+        pid=stored.pid,
+        text=stored.event.text,
+        evidence=stored.event.evidence,
     )

@@ -1,91 +1,132 @@
-"""The two journals. They differ only in their store."""
+"""The journals. They differ only in their store."""
 
+import inspect
 import os
 import sys
 from collections.abc import Callable, Iterator
-from typing import Generic, TypeVar, final
+from datetime import timedelta
+from typing import Self, final
 
-from .._bounds import MAX_NAME_CHARS
-from .._checks import check_int, check_intent, check_text, check_type, wrong_type
-from ._memory import MemoryStore
-from ._model import OperationState
+from .._checks import check_int, check_type, wrong_type
+from ._core.model import OperationState
+from ._live.plan import check_identity
+from ._live.predicate import ErrorTypes, Hook, make_predicate
 from ._operation import Operation
-from ._predicate import ErrorTypes, Hook, make_predicate
-from ._raised import Describe
-from ._sqlite import SqliteStore
-from ._store import Store, log_change
-
-_S = TypeVar("_S", bound=Store)
+from ._recorder import Describe, OnChange, Recorder
+from ._stores.memory import MemoryStore
+from ._stores.protocol import Store
+from ._stores.sqlite.store import SqliteStore
 
 
-class _Journal(Generic[_S]):
-    _store: _S
+class Journal:
+    """The base class of every journal. It works under `with`, which closes it.
 
-    def __init__(self, describe: Describe | None) -> None:
-        if describe is not None and not callable(describe):
-            wrong_type("describe", describe, "a function")
-        self._describe = describe
+    `describe` turns an exception into the message to store. `on_change(event, snapshot)` is called
+    after each stored step, outside any lock, in the thread that stored it.
+    """
+
+    def __init__(
+        self, open_store: Callable[[], Store], describe: Describe | None, on_change: OnChange | None
+    ) -> None:
+        for field, hook in (("describe", describe), ("on_change", on_change)):
+            if hook is not None and not callable(hook):
+                wrong_type(field, hook, "a function")
+        if inspect.iscoroutinefunction(on_change):
+            raise TypeError("on_change: expected a plain function, since nothing would await it")
+        self._recorder = Recorder(open_store(), describe, on_change)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self._recorder.location!r}>"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Let go of files, connections and threads. A later use opens them again."""
+        self._recorder.close()
 
     def operation(self, name: str, *, intent: str | None = None) -> Operation:
         """A handle on one effect's history. Making one reads and writes nothing."""
-        check_text("name", name, MAX_NAME_CHARS, 1)
-        if intent is not None:
-            check_intent(intent)
-        return Operation(self._store, self._describe, name, intent)
+        check_identity(name, intent)
+        return Operation(self._recorder, name, intent)
 
     def operations(self, state: OperationState | None = None) -> Iterator[Operation]:
         """Lazily yield the known operations, or those in one state, in order of name."""
         if state is not None:
             check_type("state", state, OperationState)
-        return (
-            Operation(self._store, self._describe, name, intent)
-            for name, intent in self._store.scan(state)
-        )
+        return (Operation(self._recorder, *each) for each in self._recorder.scan(state))
 
     def retry_if(self, on: ErrorTypes | Hook = Exception) -> Callable[[BaseException], bool]:
         """A predicate: did this exception leave its operation ready, and does `on` agree?
 
         `on` is exception types, or a hook that is asked only when a retry would be safe.
         """
-        return make_predicate(self._store, self._describe, on)
+        return make_predicate(self._recorder, on)
+
+    def counts(self) -> dict[OperationState, int]:
+        """The number of operations in each state."""
+        return self._recorder.counts()
+
+    def prune(self, older_than: timedelta, *, forget: bool = False) -> int:
+        """Drop the history and receipt of operations that completed before then, and count them.
+
+        Their names stay completed, unless `forget` promises that they never come again.
+        """
+        if not isinstance(older_than, timedelta):
+            wrong_type("older_than", older_than, "a timedelta")
+        if older_than < timedelta(0):
+            raise ValueError("older_than: expected a timedelta that is not negative")
+        check_type("forget", forget, bool)
+        return self._recorder.prune(older_than.total_seconds(), forget)
+
+
+class DurableJournal(Journal):
+    """A journal that outlives its process, and so can come back from a backup."""
+
+    def restored(self) -> None:
+        """Say that the journal came back from a backup, and may lack marks and whole operations.
+
+        Every unfinished operation is quarantined, and unknown names are refused until `release`.
+        """
+        self._recorder.restore()
+
+    def release(self) -> None:
+        """Accept unknown names again. Quarantines stay until each is resolved."""
+        self._recorder.release()
 
 
 @final
-class MemoryJournal(_Journal[MemoryStore]):
+class MemoryJournal(Journal):
     """Serves one process. It remembers the last `keep` completed or ready operations.
 
     A forgotten name can run again. Running, quarantined and withdrawn ones are never forgotten.
     """
 
-    def __init__(self, keep: int = 100_000, *, describe: Describe | None = None) -> None:
-        super().__init__(describe)
+    def __init__(
+        self,
+        keep: int = 100_000,
+        *,
+        describe: Describe | None = None,
+        on_change: OnChange | None = None,
+    ) -> None:
         check_int("keep", keep, 1, sys.maxsize)
-        self._store = MemoryStore(keep)
+        super().__init__(lambda: MemoryStore(keep), describe, on_change)
 
 
 @final
-class SqliteJournal(_Journal[SqliteStore]):
+class SqliteJournal(DurableJournal):
     """Serves the threads and processes of one machine, through kills and power loss."""
 
     def __init__(
-        self, path: str | os.PathLike[str], *, create: bool = True, describe: Describe | None = None
+        self,
+        path: str | os.PathLike[str],
+        *,
+        create: bool = True,
+        describe: Describe | None = None,
+        on_change: OnChange | None = None,
     ) -> None:
-        super().__init__(describe)
         check_type("create", create, bool)
-        self._store = SqliteStore(path, create)
-
-    def restored(self) -> None:
-        """Say that the file came back from a snapshot, and may lack marks and whole operations.
-
-        Every unfinished operation is quarantined, and unknown names are refused until `release`.
-        """
-        for change in self._store.restore():
-            log_change(*change)
-
-    def release(self) -> None:
-        """Accept unknown names again. Quarantines stay until each is resolved."""
-        self._store.release()
-
-    def close(self) -> None:
-        """Let go of the file. A later use opens it again."""
-        self._store.close()
+        super().__init__(lambda: SqliteStore(path, create), describe, on_change)

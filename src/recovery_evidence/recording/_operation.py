@@ -1,29 +1,33 @@
 """A handle on one effect's history."""
 
+from collections.abc import Callable
+from datetime import timedelta
 from typing import final
 
 from .. import CleanupFacts, InterruptionEvidence, InterruptionKind
-from .._bounds import MAX_ATTEMPTS, MAX_NAME_CHARS, MAX_TEXT_CHARS
-from .._checks import check_int, check_text, check_type, wrong_type
-from . import _machine
-from ._gate import Gate, Watcher
+from .._bounds import MAX_ATTEMPTS, MAX_NAME_CHARS, MAX_RECEIPT_CHARS, MAX_TEXT_CHARS
+from .._checks import check_int, check_text, check_type
+from ._core import machine
+from ._core.model import OperationState, Record, Step, Stored
+from ._errors import StateConflictError
 from ._history import AttemptRecord, history
-from ._model import OperationState
-from ._raised import Describe
-from ._store import Store, take_step
+from ._live.attempt import Watcher
+from ._live.gate import Gate
+from ._live.plan import Plan, check_watchers, lease_seconds
+from ._reconcile import check_hooks, reconcile
+from ._recorder import Recorder
+from ._snapshot import Found, Snapshot, snapshot_of
+from ._threads import run_blocking
 
 
 @final
 class Operation:
     """One effect that must happen at most once. It holds no state: each read asks the journal."""
 
-    __slots__ = ("_describe", "_intent", "_name", "_store")
+    __slots__ = ("_intent", "_name", "_recorder")
 
-    def __init__(
-        self, store: Store, describe: Describe | None, name: str, intent: str | None
-    ) -> None:
-        self._store = store
-        self._describe = describe
+    def __init__(self, recorder: Recorder, name: str, intent: str | None) -> None:
+        self._recorder = recorder
         self._name = name
         self._intent = intent
 
@@ -36,46 +40,76 @@ class Operation:
 
     @property
     def state(self) -> OperationState:
-        return self._store.load(self._name).state
+        return self._recorder.read(self._name).record.state
 
     @property
     def receipt(self) -> str | None:
-        return self._store.load(self._name).receipt
+        return self._recorder.read(self._name).record.receipt
 
     @property
     def evidence(self) -> InterruptionEvidence | None:
         """The last attempt's, with what was learnt since. None unless it was interrupted."""
-        return self._store.load(self._name).evidence
+        return self._recorder.read(self._name).record.evidence
 
     @property
     def history(self) -> tuple[AttemptRecord, ...]:
         """Every attempt, oldest first."""
-        return history(self._store.events(self._name))
+        return history(self._recorder.events(self._name))
 
-    def attempt(self, *watchers: Watcher, scope: str | None = None) -> Gate:
+    def snapshot(self) -> Snapshot:
+        """All that is current, from one atomic read."""
+        return snapshot_of(self._name, self._recorder.read(self._name))
+
+    def attempt(
+        self, *watchers: Watcher, scope: str | None = None, lease: float | timedelta | None = None
+    ) -> Gate:
         """Under `with` or `async with`: claim the next attempt, or raise `AttemptRefusedError`.
 
-        The attempt is marked before its block runs, unless a watcher promises to mark.
+        The attempt is marked before its block runs, unless a watcher promises to mark. `lease`, in
+        seconds, lets another caller fence it once that time is over. It is your promise that,
+        until you mark, nothing that the block holds can act or get in another attempt's way.
         """
         if scope is not None:
             check_text("scope", scope, MAX_NAME_CHARS)
-        for watcher in watchers:
-            if not callable(watcher):
-                wrong_type("watchers", watcher, "a watcher, such as `manual` or `watch(client)`")
-        return Gate(self._store, self._describe, self._name, self._intent, scope, watchers)
+        check_watchers(watchers)
+        plan = Plan(self._name, self._intent, scope, lease_seconds(lease), watchers)
+        return Gate(self._recorder, plan)
+
+    def reconcile(
+        self,
+        find: Callable[[Snapshot], Found[str | None] | None] | None = None,
+        *,
+        void: Callable[[Snapshot], bool] | None = None,
+    ) -> OperationState:
+        """End an expired lease, and ask the outside system about a quarantine. It runs no work.
+
+        `find` answers `Found(receipt)` or None. None frees the operation only after a true `void`,
+        which is your promise that the snapshot's reference will never commit from now on, and
+        that `find` sees every commit.
+        """
+        check_hooks(find, void)
+        asking = reconcile(self._recorder, self._name, find, void, _as_receipt, blocking=True)
+        return run_blocking(asking).stored.record.state
 
     def recover(
-        self, *, attempt: int, kind: InterruptionKind, cleanup: CleanupFacts, note: str
+        self,
+        *,
+        attempt: int,
+        kind: InterruptionKind,
+        cleanup: CleanupFacts,
+        note: str,
+        revision: str | None = None,
     ) -> OperationState:
-        """Close a running attempt whose owner is gone. The journal's mark gives the effect."""
+        """Close a running attempt whose owner is gone. The journal's mark gives the effect.
+
+        With a snapshot's `revision`, any change since then is a `StateConflictError`.
+        """
         check_int("attempt", attempt, 1, MAX_ATTEMPTS)
         check_type("kind", kind, InterruptionKind)
         check_type("cleanup", cleanup, CleanupFacts)
         check_text("note", note, MAX_TEXT_CHARS)
-        name = self._name
-        return take_step(
-            self._store, name, _machine.recover, name, attempt, kind, cleanup, note
-        ).state
+        finding = (attempt, kind, cleanup, note)
+        return self._take(lambda record: machine.recover(record, self._name, *finding), revision)
 
     def resolve(
         self,
@@ -85,10 +119,12 @@ class Operation:
         note: str,
         cleanup: CleanupFacts | None = None,
         receipt: str | None = None,
+        revision: str | None = None,
     ) -> OperationState:
         """End a quarantine with what someone found in the outside system.
 
         "Not committed" still goes through the rule, and `cleanup=None` keeps the recorded facts.
+        With a snapshot's `revision`, any change since then is a `StateConflictError`.
         """
         check_int("attempt", attempt, 1, MAX_ATTEMPTS)
         check_type("committed", committed, bool)
@@ -96,12 +132,31 @@ class Operation:
         if cleanup is not None:
             check_type("cleanup", cleanup, CleanupFacts)
         if receipt is not None:
-            check_text("receipt", receipt, MAX_TEXT_CHARS)
+            check_text("receipt", receipt, MAX_RECEIPT_CHARS)
             if not committed:
                 raise ValueError("receipt: expected none for an effect that was not committed")
         finding = (attempt, committed, note, cleanup, receipt)
-        return take_step(self._store, self._name, _machine.resolve, self._name, *finding).state
+        return self._take(lambda record: machine.resolve(record, self._name, *finding), revision)
 
     def withdraw(self) -> OperationState:
         """Give the operation up for good, and fence its running attempt. Nothing is undone."""
-        return take_step(self._store, self._name, _machine.withdraw, self._name).state
+        return self._take(lambda record: machine.withdraw(record, self._name), None)
+
+    def _take(self, step: Callable[[Record], Step], revision: str | None) -> OperationState:
+        if revision is not None:
+            check_text("revision", revision, MAX_NAME_CHARS)
+
+        def unless_changed(stored: Stored) -> Step:
+            if revision is not None and revision != stored.revision:
+                raise StateConflictError(
+                    f"operation {self._name!r} has changed since revision {revision!r}: look again"
+                )
+            return step(stored.record)
+
+        return self._recorder.take(self._name, unless_changed).after.record.state
+
+
+def _as_receipt(value: str | None) -> str | None:
+    if value is not None:
+        check_text("the receipt that find answered", value, MAX_RECEIPT_CHARS)
+    return value

@@ -1,6 +1,5 @@
 """Who this process is, and what must happen around a fork."""
 
-import itertools
 import os
 import platform
 import threading
@@ -15,14 +14,8 @@ class _ForkAware(Protocol):
     def after_fork(self) -> None: ...
 
 
-def _new_tokens() -> "itertools.count[int]":
-    # A random start leaves room to count up inside SQLite's 63 bits.
-    return itertools.count(int.from_bytes(os.urandom(8)) >> 2)
-
-
 host = platform.node()
 pid = os.getpid()  # cached: asking the kernel three times would show in an attempt's cost
-tokens = _new_tokens()
 
 
 class _Stores:
@@ -52,8 +45,8 @@ pause_around_forks = _stores.add
 
 
 def _after_fork_in_child() -> None:
-    global pid, tokens
-    pid, tokens = os.getpid(), _new_tokens()
+    global pid
+    pid = os.getpid()
     _stores.resume()
 
 

@@ -1,5 +1,6 @@
 """Strict JSON for evidence and outcomes. The schema and the test vectors are in `data/`."""
 
+from .._public import publish
 from ._codec import configure_converter, from_dict, outcome_from_dict, to_dict
 from ._errors import WireError
 from ._stream import read
@@ -16,3 +17,5 @@ __all__ = [
     "read",
     "to_dict",
 ]
+
+publish(globals())

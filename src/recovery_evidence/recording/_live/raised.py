@@ -1,20 +1,29 @@
 """What recording reads from an exception, and the one thing that it writes on one."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 
-from .. import InterruptionEvidence, InterruptionKind
-from .._bounds import MAX_NESTING
-from ._errors import Interrupted
-
-Describe = Callable[[BaseException], str | None]
+from ... import InterruptionEvidence, InterruptionKind
+from ..._bounds import MAX_NESTING
+from .._core.model import Claim
+from .._errors import Interrupted
 
 # The link lives on the exception, so that a journal holds on to no exception or frame.
 _LINK = "_recovery_evidence_attempts"
+
+# By name, since we import few of their libraries. Some are an `Exception`, as Temporal's is.
+_CANCELLATIONS = ("CancelledError", "Cancelled", "GreenletExit")
 
 
 def is_cancellation(error: BaseException) -> bool:
     """Ctrl-C, and the cancellation of asyncio, trio and greenlets: none is an `Exception`."""
     return not isinstance(error, (Exception, SystemExit))
+
+
+def asks_to_stop(error: BaseException) -> bool:
+    """Cancellation, Ctrl-C or exit, which no retry may overrule. A time limit is none of them."""
+    return isinstance(error, (KeyboardInterrupt, SystemExit, GeneratorExit)) or any(
+        cls.__name__ in _CANCELLATIONS for cls in type(error).__mro__
+    )
 
 
 def kind_of(error: BaseException) -> InterruptionKind:
@@ -38,9 +47,10 @@ def carried_evidence(errors: Iterable[BaseException]) -> Iterator[InterruptionEv
                 pending.append(error.__cause__)
 
 
-def link(error: BaseException, name: str, token: int) -> None:
+def link(error: BaseException, claim: Claim) -> None:
     """Note an attempt that `error` ended."""
-    vars(error)[_LINK] = (*links(error), (name, token))[-MAX_NESTING:]
+    if (entry := (claim.operation, claim.token)) not in links(error):
+        vars(error)[_LINK] = (*links(error), entry)[-MAX_NESTING:]
 
 
 def links(error: BaseException) -> tuple[tuple[str, int], ...]:

@@ -5,21 +5,24 @@ import sqlite3
 import threading
 import time
 from collections.abc import Callable
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import TypeVar, TypeVarTuple
 
-from .._bounds import MAX_LOCK_WAIT_SECONDS
-from .._locking import locked
-from . import _process
-from ._errors import JournalError
-from ._sqlite_format import APPLICATION_ID, FORMAT, PAGE_BYTES, SCHEMA
-from ._store import REENTERED
+from ...._bounds import MAX_LOCK_WAIT_SECONDS, MAX_LOG_BYTES
+from ...._locking import locked, locked_within
+from ... import _process
+from ..._errors import JournalError
+from ..protocol import REENTERED
+from .format import APPLICATION_ID, FORMAT, PAGE_BYTES, READABLE_FORMATS, SCHEMA, UPGRADE
 
 _T = TypeVar("_T")
 _Ts = TypeVarTuple("_Ts")
 
 _SMALLEST_DATABASE_BYTES = 512
 _RETRY_SECONDS = 0.005
+_COMMITS_PER_LOG_CHECK = 32
+_CHECKPOINT_PATIENCE_SECONDS = 0.05
 
 
 class JournalFile:
@@ -29,8 +32,8 @@ class JournalFile:
         self._db: sqlite3.Connection | None = None
         if os.fspath(path) in ("", ":memory:"):
             raise ValueError("path: expected a file; for a journal in memory use MemoryJournal")
-        self._path = os.path.realpath(path)
-        self._log_path = self._path + "-wal"
+        self.path = os.path.realpath(path)
+        self._log_path = self.path + "-wal"
         self._create = create
         self._lock = threading.RLock()
         self._busy = False
@@ -38,6 +41,8 @@ class JournalFile:
         self._synced: bool | None = None
         self._inodes: tuple[int, int] | None = None
         self._pid = 0
+        self._commits = 0
+        self.is_upgraded = False
         _process.pause_around_forks(self)
         self.use(lambda db: None)
         self._create = False  # from now on, a missing file is a lost history
@@ -46,37 +51,56 @@ class JournalFile:
         self._disconnect()
 
     def error(self, problem: object) -> JournalError:
-        return JournalError(f"journal {self._path!r}: {problem}")
+        return JournalError(f"journal {self.path!r}: {problem}")
 
     def use(self, work: Callable[[sqlite3.Connection, *_Ts], _T], *arguments: *_Ts) -> _T:
-        # Lock and flag are taken inside their `try`, so that Ctrl-C cannot leave them taken.
         try:
-            if not self._lock.acquire(True, MAX_LOCK_WAIT_SECONDS):
-                raise self.error(f"locked for more than {MAX_LOCK_WAIT_SECONDS} seconds")
-            if self._busy:
-                raise self.error(REENTERED)
-            try:
-                self._busy = True
-                if self._db is not None and self._pid != os.getpid():
-                    raise self.error("it was open during a fork that bypassed Python's fork hooks")
-                return work(self._db or self._connect(), *arguments)
-            except BaseException:
-                if self._db is not None and self._db.in_transaction:
-                    self._disconnect()  # rolls back, even where a ROLLBACK statement would fail
-                raise
-            finally:
-                self._busy = False
+            return locked_within(
+                self._lock, MAX_LOCK_WAIT_SECONDS, self._too_busy, self._lend, work, arguments
+            )
         except (sqlite3.Error, UnicodeDecodeError) as error:
-            raise self.error(error) from error
+            raise self.error(self._explain(error)) from error
         except OSError as error:
             if error.errno is None:  # not the file system's, but a signal handler's timeout
                 raise
             raise self.error(error.strerror) from error
+
+    def _too_busy(self) -> JournalError:
+        return self.error(f"locked for more than {MAX_LOCK_WAIT_SECONDS} seconds")
+
+    def _lend(self, work: Callable[[sqlite3.Connection, *_Ts], _T], arguments: tuple[*_Ts]) -> _T:
+        if self._busy:
+            raise self.error(REENTERED)
+        try:
+            self._busy = True  # inside the `try`, so that no exception can leave it set
+            if self._db is not None and self._pid != os.getpid():
+                raise self.error("it was open during a fork that bypassed Python's fork hooks")
+            return work(self._db or self._connect(), *arguments)
+        except BaseException:
+            if self._db is not None and self._db.in_transaction:
+                self._disconnect()  # rolls back, even where a ROLLBACK statement would fail
+            raise
         finally:
-            try:  # noqa: SIM105
-                self._lock.release()
-            except RuntimeError:
-                pass  # it was never taken
+            self._busy = False
+
+    def _explain(self, error: Exception) -> object:
+        folder = os.path.dirname(self.path)
+        if self._db is None and os.path.isfile(self.path) and not os.access(folder, os.W_OK):
+            return (
+                f"{error}; its folder is read-only, and SQLite keeps a log there even to read: "
+                "copy the whole folder to a place that can be written"
+            )
+        return error
+
+    def upgrade(self, db: sqlite3.Connection) -> None:
+        """Bring the file to this release's format, as a part of the open transaction."""
+        if self.is_upgraded:
+            return
+        if self._format(db) == FORMAT:
+            self.is_upgraded = True  # only once it is committed, as the next write will see
+        else:
+            for statement in UPGRADE:
+                db.execute(statement)
 
     def prepare_commit(self, db: sqlite3.Connection, *, synced: bool) -> None:
         """Choose how the next write is committed. A synced one makes all before it durable."""
@@ -85,9 +109,25 @@ class JournalFile:
             db.execute("PRAGMA synchronous = FULL" if synced else "PRAGMA synchronous = NORMAL")
             self._synced = synced
 
-    def confirm_commit(self) -> None:
+    def finish_commit(self, db: sqlite3.Connection, *, large: bool = False) -> None:
         if self._synced:
             self.check_still_there()
+        # A connection's first commit counts, or short-lived workers would never check.
+        due, self._commits = self._commits % _COMMITS_PER_LOG_CHECK == 0, self._commits + 1
+        if (due or large) and os.path.getsize(self._log_path) > MAX_LOG_BYTES:
+            self._checkpoint(db)
+
+    def _checkpoint(self, db: sqlite3.Connection) -> None:
+        """Fold the log into the file, while a second connection keeps every writer out.
+
+        In most SQLite versions before 3.51.3, a checkpoint that overlaps a commit can lose
+        committed writes. SQLite's own checkpoints take no such care, so they are turned off.
+        """
+        # The step is stored by now. If this fails or has to wait, a later commit tries again.
+        with suppress(sqlite3.OperationalError):
+            with closing(self._open("rw", _CHECKPOINT_PATIENCE_SECONDS)) as doorstop:
+                doorstop.execute("BEGIN IMMEDIATE")
+                db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
 
     def check_still_there(self) -> None:
         """A mark in a deleted file protects nobody.
@@ -105,7 +145,7 @@ class JournalFile:
     def _read_inodes(self) -> tuple[int, int]:
         # SQLite deletes the log's index with the log. A stat of the log itself would do too,
         # but on Linux it slows the commits that follow.
-        return os.stat(self._path).st_ino, os.stat(self._path + "-shm").st_ino
+        return os.stat(self.path).st_ino, os.stat(self.path + "-shm").st_ino
 
     @locked
     def close(self) -> None:
@@ -129,29 +169,31 @@ class JournalFile:
         if db is not None:
             db.close()
 
-    def _open(self, mode: str) -> sqlite3.Connection:
+    def _open(self, mode: str, patience_seconds: float) -> sqlite3.Connection:
         return sqlite3.connect(
-            f"{Path(self._path).as_uri()}?mode={mode}",
+            f"{Path(self.path).as_uri()}?mode={mode}",
             uri=True,
-            timeout=MAX_LOCK_WAIT_SECONDS,
+            timeout=patience_seconds,
             isolation_level=None,
             check_same_thread=False,
         )
 
     def _connect(self) -> sqlite3.Connection:
         self._inspect_without_writing()
-        db = self._open("rwc" if self._create else "rw")
+        db = self._open("rwc" if self._create else "rw", MAX_LOCK_WAIT_SECONDS)
         try:
             db.execute("PRAGMA fullfsync = ON")  # on macOS a plain fsync stops at the drive's cache
-            if self._is_blank(db):
+            db.execute("PRAGMA wal_autocheckpoint = 0")
+            db.execute(f"PRAGMA journal_size_limit = {MAX_LOG_BYTES}")  # a long log shrinks again
+            if self._format(db) is None:
                 db.execute(f"PRAGMA page_size = {PAGE_BYTES}")
                 db.execute("BEGIN IMMEDIATE")
-                if self._is_blank(db):  # another process may have got there first
+                if self._format(db) is None:  # another process may have got there first
                     for statement in SCHEMA:
                         db.execute(statement)
                 db.execute("COMMIT")
             self._use_wal(db)
-            self._is_blank(db)  # a read, which opens the log
+            self.is_upgraded = self._format(db) == FORMAT  # this read also opens the log
             inodes = self._read_inodes()
             if self._inodes is not None and self._inodes[0] != inodes[0]:
                 raise self.error("the file was replaced since this journal was opened")
@@ -166,31 +208,28 @@ class JournalFile:
         return db
 
     def _inspect_without_writing(self) -> None:
-        if self._create and not os.path.exists(self._path):
+        if self._create and not os.path.exists(self.path):
             return
-        if 0 < os.stat(self._path).st_size < _SMALLEST_DATABASE_BYTES:
+        if 0 < os.stat(self.path).st_size < _SMALLEST_DATABASE_BYTES:
             raise self.error("file is not a database")  # SQLite would overwrite a single byte
         if os.path.exists(self._log_path):
             # Closing a writable connection would fold that log into someone else's database.
-            db = self._open("ro")
-            try:
-                self._is_blank(db)
-            finally:
-                db.close()
+            with closing(self._open("ro", MAX_LOCK_WAIT_SECONDS)) as db:
+                self._format(db)
 
-    def _is_blank(self, db: sqlite3.Connection) -> bool:
-        """True if there is a journal to create, False if there is one to use. Else it raises."""
+    def _format(self, db: sqlite3.Connection) -> int | None:
+        """The journal's format, or None if there is one to create. Any other file is refused."""
         ((application, version, tables),) = db.execute(
             "SELECT *, (SELECT count(*) FROM sqlite_master)"
             " FROM pragma_application_id, pragma_user_version"
         ).fetchall()
         if self._create and not (application or version or tables):
-            return True
+            return None
         if application != APPLICATION_ID:
             raise self.error("this is not a recovery-evidence journal")
-        if version != FORMAT:
-            raise self.error(f"it has format {version}, and this release reads format {FORMAT}")
-        return False
+        if version not in READABLE_FORMATS:
+            raise self.error(f"it has format {version}, and this release reads up to {FORMAT}")
+        return int(version)
 
     def _use_wal(self, db: sqlite3.Connection) -> None:
         # SQLite does not wait for a lock while it changes the mode.

@@ -1,6 +1,6 @@
 """Cleanup facts only ever go down when two accounts meet."""
 
-from .. import CleanupFacts
+from ... import CleanupFacts
 
 ALL_FACTS = CleanupFacts(context_closed=True, resources_reclaimed=True, evidence_finalized=True)
 NO_FACTS = CleanupFacts(context_closed=False, resources_reclaimed=False, evidence_finalized=False)
@@ -9,7 +9,7 @@ UNRECLAIMED = CleanupFacts(context_closed=True, resources_reclaimed=False, evide
 UNFINALIZED = CleanupFacts(context_closed=True, resources_reclaimed=True, evidence_finalized=False)
 
 
-def both(one: CleanupFacts, other: CleanupFacts) -> CleanupFacts:
+def intersect(one: CleanupFacts, other: CleanupFacts) -> CleanupFacts:
     return CleanupFacts(
         context_closed=one.context_closed and other.context_closed,
         resources_reclaimed=one.resources_reclaimed and other.resources_reclaimed,

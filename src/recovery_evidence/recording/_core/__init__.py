@@ -1,0 +1,1 @@
+"""The pure core: what is stored, every transition, and which steps are synced."""

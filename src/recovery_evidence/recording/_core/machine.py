@@ -1,0 +1,381 @@
+"""Every transition of an operation. Pure: a step takes a record, and gives the next one.
+
+Ground rules:
+- After an interruption, only the domain's rule leads to READY.
+- An owner holds its attempt while the record is RUNNING with its claim. Any other record is a
+  fence: the owner can mark no more, and whatever it still reports is late.
+- Late news can hold an operation, and never frees one. The one exception is the end of an owner
+  whose expiry is all that holds the operation: that counts as the attempt's own end.
+- Time only chooses when to fence. The steps that need it are handed the attempt's age.
+- COMPLETED and WITHDRAWN are final.
+"""
+
+from attrs import evolve
+
+from ... import (
+    Cause,
+    CleanupFacts,
+    ExternalEffectDisposition,
+    InterruptionEvidence,
+    InterruptionKind,
+    RetryDisposition,
+    decide,
+)
+from ..._bounds import MAX_ATTEMPTS, MAX_CAUSES, MAX_VOIDED_OWNERS
+from .._errors import (
+    AlreadyCompletedError,
+    AttemptInProgressError,
+    AttemptRefusedError,
+    AttemptSealedError,
+    IntentMismatchError,
+    QuarantinedError,
+    StateConflictError,
+    WithdrawnError,
+)
+from .facts import NO_FACTS, UNFINALIZED, intersect
+from .model import Claim, Ending, Event, OperationState, Record, Step
+
+_NOTHING_KNOWN = InterruptionEvidence(
+    kind=InterruptionKind.UNKNOWN,
+    effect=ExternalEffectDisposition.MAY_HAVE_COMMITTED,
+    cleanup=NO_FACTS,
+)
+
+# What an unknown name reads as: normally, and while a restored journal awaits its release.
+NEW = Record(OperationState.READY)
+MAYBE_LOST = Record(OperationState.QUARANTINED, evidence=_NOTHING_KNOWN)
+
+
+# The owner's steps.
+
+
+def start(record: Record, first: Claim, age_seconds: float) -> Step:
+    """Claim the next attempt. `first` is the claim as it would be on a new name.
+
+    If the last attempt's lease is over, this step only expires it, and the caller asks again.
+    """
+    last, name = record.claim, first.operation
+    if last is not None and last.intent != first.intent:
+        raise IntentMismatchError(f"operation {name!r} is known with another intent", name)
+    if record.state is not OperationState.READY:
+        after, event = expire(record, age_seconds)
+        if event is None:
+            raise _refusal(record, name, age_seconds)
+        return after, event
+    if last is None:
+        return Record(OperationState.RUNNING, first), Event("started")
+    if last.number >= MAX_ATTEMPTS:
+        raise AttemptRefusedError(f"operation {name!r} has used all {MAX_ATTEMPTS} attempts", name)
+    claim = first._replace(number=last.number + 1)
+    after = Record(OperationState.RUNNING, claim, voided_tokens=record.voided_tokens)
+    return after, Event("started")
+
+
+def mark(record: Record, claim: Claim, voidable: bool) -> Step:
+    """The owner asks to begin an effect. `voidable` says that it can carry the reference."""
+    if not holds(record, claim):
+        raise fenced(claim)
+    if not record.marked:
+        return record._replace(marked=True, voidable=voidable), Event("marked")
+    if record.voidable and not voidable:
+        return record._replace(voidable=False), Event("marked")
+    return record, None
+
+
+def count_mark(record: Record, claim: Claim) -> Step:
+    """An effect may already have begun, so this mark cannot be refused."""
+    if holds(record, claim):
+        return mark(record, claim, voidable=False)
+    return _late(record, Event("late_mark", late=claim), _NOTHING_KNOWN)
+
+
+def set_receipt(record: Record, claim: Claim, text: str | None) -> Step:
+    """The effect happened. There is no text if it was refused, or is an inner attempt's."""
+    if not holds(record, claim):
+        return _late(record, Event("late_receipt", text, late=claim), _NOTHING_KNOWN)
+    after = record._replace(marked=True, known_committed=True, voidable=False)
+    if text is not None:
+        after = after._replace(receipt=text, has_own_receipt=True)
+    return after, Event("receipt", text)
+
+
+def lower_facts(record: Record, claim: Claim, facts: CleanupFacts) -> Step:
+    """An owner with a lease takes back a part of its promise."""
+    if not (holds(record, claim) or _awaits_end(record, claim)):
+        news = _evidence(claim, InterruptionKind.UNKNOWN, False, facts)
+        return _late(record, Event("cleanup_failed", late=claim), news)
+    facts = intersect(record.promised_facts, facts)
+    if facts == record.promised_facts:
+        return record, None
+    return record._replace(promised_facts=facts), Event("cleanup_failed")
+
+
+def end(record: Record, claim: Claim, ending: Ending) -> Step:
+    """The owner's block is over. Only the owner knows whether its marks were refuted."""
+    is_holder = holds(record, claim)
+    if not (is_holder or _awaits_end(record, claim)):
+        return _end_late(record, claim, ending)
+    # The record may also know of a receipt that a forked child stored.
+    acted = ending.mark_stands or (record.known_committed and not ending.doubted)
+    if not ending.raised and (acted or (ending.returned and is_holder)):
+        receipt = record.receipt if ending.result is None else ending.result
+        after = Record(OperationState.COMPLETED, claim, record.marked, True, receipt)
+        return after, Event("completed", category=ending.category)
+    evidence = _evidence(claim, ending.kind, acted or ending.doubted, ending.cleanup, ending.causes)
+    if not ending.raised and _is_safe(evidence):
+        after = Record(OperationState.READY, claim, voided_tokens=record.voided_tokens)
+        return after, Event("ended_without_effect", category=ending.category)
+    after = _settle(record, evidence)
+    if after.state is OperationState.QUARANTINED:
+        after = after._replace(held_by="end", voidable=record.voidable and ending.voidable)
+    return after, Event("interrupted", evidence=evidence, category=ending.category)
+
+
+def _end_late(record: Record, claim: Claim, ending: Ending) -> Step:
+    if ending.mark_stands and not ending.raised:
+        event = Event("late_success", ending.result, late=claim, category=ending.category)
+        return _late(record, event, _NOTHING_KNOWN)
+    was_voided = ending.voidable and claim.token in record.voided_tokens
+    marked = ending.doubted or (ending.mark_stands and not was_voided)
+    news = _evidence(claim, ending.kind, marked, ending.cleanup, ending.causes)
+    idle = not ending.raised and _is_safe(news)
+    event = Event("late_end", None, None if idle else news, claim, ending.category)
+    return _late(record, event, news)
+
+
+def add_cause(record: Record, token: int, cause: Cause) -> Step:
+    """A retry hook failed while it judged the error of the attempt with this token."""
+    if record.claim is None or record.claim.token != token or record.evidence is None:
+        return record, None
+    evidence = evolve(record.evidence, causes=(*record.evidence.causes, cause)[:MAX_CAUSES])
+    return record._replace(evidence=evidence), Event("hook_failed", evidence=evidence)
+
+
+# The ways out that need no person.
+
+
+def expire(record: Record, age_seconds: float) -> Step:
+    """Fence an owner whose lease is over, and read its mark in the same step."""
+    claim = record.claim
+    if record.state is not OperationState.RUNNING or claim is None:
+        return record, None
+    if claim.lease_seconds is None or age_seconds < claim.lease_seconds:
+        return record, None
+    # The lease's promise ends at the mark: from then on, the owner may be about to send.
+    cleanup = NO_FACTS if record.marked else record.promised_facts
+    evidence = _evidence(claim, InterruptionKind.TIMEOUT, record.marked, cleanup)
+    after = _settle(record, evidence)
+    if after.state is OperationState.QUARANTINED:
+        after = after._replace(held_by="expiry", voidable=record.voidable)
+    return after, Event("expired", evidence=evidence)
+
+
+def complete_by_receipt(record: Record) -> Step:
+    """A quarantined attempt that stored its own receipt needs no lookup."""
+    if record.state is not OperationState.QUARANTINED or not record.has_own_receipt:
+        return record, None
+    return _committed(record, "the attempt stored its receipt", None, None)
+
+
+def may_void(record: Record) -> bool:
+    """Whether voiding the latest reference would cover every effect that is in doubt."""
+    return record.held_by is not None and record.voidable
+
+
+def take_answer(record: Record, found: bool, receipt: str | None, voided: bool) -> Step:
+    """The outside system was asked about this very record: first to void, and then to find."""
+    if found:
+        return _committed(record, "a lookup found it", None, receipt)
+    if not (voided and may_void(record)):  # the request may still be on its way
+        return record, None
+    cleanup = None
+    if record.held_by == "expiry":
+        # The owner may be alive, but what it sends is void, so its lease's promise holds again.
+        assert record.claim is not None
+        cleanup = record.promised_facts
+        tokens = (*record.voided_tokens, record.claim.token)[-MAX_VOIDED_OWNERS:]
+        record = record._replace(voided_tokens=tokens)
+    return _not_committed(record, "its reference is void, and a lookup found nothing", cleanup)
+
+
+# The ways out that take a person, or a supervisor.
+
+
+def recover(
+    record: Record, name: str, number: int, kind: InterruptionKind, cleanup: CleanupFacts, note: str
+) -> Step:
+    claim = _expect(record, name, OperationState.RUNNING, number)
+    if kind is InterruptionKind.UNKNOWN:
+        cleanup = intersect(cleanup, UNFINALIZED)
+    evidence = _evidence(claim, kind, record.marked, cleanup)
+    return _settle(record, evidence), Event("recovered", note, evidence)
+
+
+def resolve(
+    record: Record,
+    name: str,
+    number: int,
+    committed: bool,
+    note: str,
+    cleanup: CleanupFacts | None,
+    receipt: str | None,
+) -> Step:
+    _expect(record, name, OperationState.QUARANTINED, number)
+    if committed:
+        return _committed(record, note, cleanup, receipt)
+    if record.known_committed:
+        raise StateConflictError(f"operation {name!r} has a receipt or a success: it committed")
+    return _not_committed(record, note, cleanup)
+
+
+def withdraw(record: Record, name: str) -> Step:
+    if record.state is OperationState.COMPLETED:
+        raise StateConflictError(f"operation {name!r} is completed, and cannot be withdrawn")
+    if record.state is OperationState.WITHDRAWN:
+        return record, None
+    return record._replace(state=OperationState.WITHDRAWN, held_by=None), Event("withdrawn")
+
+
+def restore(record: Record) -> Step:
+    """Whole attempts may be missing from the record, so no earlier fact can be kept."""
+    if record.claim is None or record.state in (OperationState.COMPLETED, OperationState.WITHDRAWN):
+        return record, None
+    evidence = _weakest(record.claim, record.evidence or _NOTHING_KNOWN, _NOTHING_KNOWN)
+    return _settle(record, evidence), Event("restored", evidence=evidence)
+
+
+# Shared by the steps.
+
+
+def holds(record: Record, claim: Claim) -> bool:
+    return record.state is OperationState.RUNNING and _is_latest(record, claim)
+
+
+def fenced(claim: Claim) -> AttemptSealedError:
+    name = claim.operation
+    return AttemptSealedError(f"attempt {claim.number} of {name!r} was fenced", name)
+
+
+def _is_latest(record: Record, claim: Claim) -> bool:
+    return record.claim is not None and record.claim.token == claim.token
+
+
+def _awaits_end(record: Record, claim: Claim) -> bool:
+    """Whether this owner's expiry is all that holds the operation."""
+    return record.held_by == "expiry" and _is_latest(record, claim)
+
+
+def _is_safe(evidence: InterruptionEvidence) -> bool:
+    return decide(evidence) is RetryDisposition.SAFE_TO_RETRY
+
+
+def _settle(record: Record, evidence: InterruptionEvidence) -> Record:
+    """Ask the rule. No void frees this quarantine, unless the calling step then allows it."""
+    state = OperationState.READY if _is_safe(evidence) else OperationState.QUARANTINED
+    return record._replace(state=state, evidence=evidence, held_by=None, voidable=False)
+
+
+def _committed(
+    record: Record, note: str, cleanup: CleanupFacts | None, receipt: str | None
+) -> Step:
+    evidence = _finding(record, True, cleanup)
+    receipt = record.receipt if receipt is None else receipt
+    after = Record(OperationState.COMPLETED, record.claim, record.marked, True, receipt, evidence)
+    return after, Event("resolved_committed", note, evidence)
+
+
+def _not_committed(record: Record, note: str, cleanup: CleanupFacts | None) -> Step:
+    evidence = _finding(record, False, cleanup)
+    return _settle(record, evidence), Event("resolved_not_committed", note, evidence)
+
+
+def _finding(record: Record, committed: bool, cleanup: CleanupFacts | None) -> InterruptionEvidence:
+    assert record.claim is not None
+    known = record.evidence or _NOTHING_KNOWN
+    return _evidence(record.claim, known.kind, committed, cleanup or known.cleanup, known.causes)
+
+
+def _late(record: Record, event: Event, news: InterruptionEvidence) -> Step:
+    """A fenced owner reports `news`."""
+    owner = event.late
+    assert owner is not None
+    if record.state is OperationState.COMPLETED:
+        return record, event
+    latest = record.claim or owner  # the journal may have forgotten the name
+    is_latest = latest.token == owner.token
+    after = record._replace(
+        claim=latest,
+        known_committed=record.known_committed or event.name in ("late_receipt", "late_success"),
+        receipt=event.text if record.receipt is None else record.receipt,
+        has_own_receipt=record.has_own_receipt or (is_latest and event.text is not None),
+    )
+    if record.state is OperationState.WITHDRAWN:
+        if record.evidence is not None:
+            return after._replace(evidence=_weakest(latest, record.evidence, news)), event
+        return after._replace(evidence=event.evidence if is_latest else None), event
+    if _is_safe(news):
+        return record, event
+    # This fences a running attempt too, and of that one nothing is known yet.
+    known = _NOTHING_KNOWN if record.state is OperationState.RUNNING else record.evidence or news
+    after = _settle(after, _weakest(latest, known, news))
+    if _awaits_end(record, owner):  # its own news does not take its own end away from it
+        after = after._replace(held_by="expiry")
+    return after, event
+
+
+def _evidence(
+    claim: Claim,
+    kind: InterruptionKind,
+    marked: bool,
+    cleanup: CleanupFacts,
+    causes: tuple[Cause, ...] = (),
+) -> InterruptionEvidence:
+    return InterruptionEvidence(
+        kind=kind,
+        effect=ExternalEffectDisposition.MAY_HAVE_COMMITTED
+        if marked
+        else ExternalEffectDisposition.INTERRUPTED_BEFORE_EXTERNAL_EFFECT,
+        cleanup=cleanup,
+        attempt=claim.attempt_id(),
+        causes=causes[:MAX_CAUSES],
+    )
+
+
+def _weakest(
+    claim: Claim, known: InterruptionEvidence, news: InterruptionEvidence
+) -> InterruptionEvidence:
+    marked = ExternalEffectDisposition.MAY_HAVE_COMMITTED in (known.effect, news.effect)
+    cleanup = intersect(known.cleanup, news.cleanup)
+    return _evidence(claim, known.kind, marked, cleanup, known.causes or news.causes)
+
+
+def _expect(record: Record, name: str, state: OperationState, number: int) -> Claim:
+    claim = record.claim
+    if claim is None:
+        raise StateConflictError(f"operation {name!r} has no recorded attempt")
+    if record.state is not state or claim.number != number:
+        raise StateConflictError(
+            f"operation {name!r} is {record.state.value} at attempt {claim.number}, "
+            f"not {state.value} at attempt {number}"
+        )
+    return claim
+
+
+def _refusal(record: Record, name: str, age_seconds: float) -> AttemptRefusedError:
+    claim = record.claim
+    if record.state is OperationState.COMPLETED:
+        return AlreadyCompletedError(name, record.receipt)
+    if record.state is OperationState.WITHDRAWN:
+        return WithdrawnError(f"operation {name!r} was withdrawn", name)
+    if claim is None:
+        return AttemptRefusedError(
+            f"operation {name!r} is unknown, and the restored journal has not been released", name
+        )
+    if record.state is OperationState.RUNNING:
+        return AttemptInProgressError(
+            f"operation {name!r} has a running attempt, which pid {claim.pid} on {claim.host!r} "
+            f"started {age_seconds:.0f} s ago",
+            name,
+            None if claim.lease_seconds is None else claim.lease_seconds - age_seconds,
+        )
+    return QuarantinedError(name, record.evidence or _NOTHING_KNOWN)

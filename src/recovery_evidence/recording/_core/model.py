@@ -1,0 +1,155 @@
+"""What a journal stores: one record for each operation, and the events that led to it."""
+
+import hashlib
+from enum import Enum
+from typing import Literal, NamedTuple
+
+from ... import (
+    AttemptId,
+    Cause,
+    CleanupFacts,
+    InterruptionEvidence,
+    InterruptionKind,
+    TerminalCategory,
+)
+from .facts import ALL_FACTS
+
+
+class OperationState(Enum):
+    """Only READY lets an attempt in. COMPLETED and WITHDRAWN are final."""
+
+    READY = "ready"
+    RUNNING = "running"
+    COMPLETED = "completed"
+    QUARANTINED = "quarantined"
+    WITHDRAWN = "withdrawn"
+
+
+EventName = Literal[
+    "started",
+    "marked",
+    "receipt",
+    "cleanup_failed",
+    "completed",
+    "ended_without_effect",
+    "interrupted",
+    "expired",
+    "hook_failed",
+    "recovered",
+    "resolved_committed",
+    "resolved_not_committed",
+    "withdrawn",
+    "restored",
+    "late_mark",
+    "late_receipt",
+    "late_success",
+    "late_end",
+]
+
+
+class Claim(NamedTuple):
+    """One owner's hold on one attempt."""
+
+    operation: str
+    number: int
+    scope: str | None
+    intent: str | None
+    token: int
+    """Random. Numbers repeat once a journal is restored or forgets a name, and tokens do not."""
+    host: str | None = None
+    pid: int | None = None
+    lease_seconds: float | None = None
+
+    def attempt_id(self) -> AttemptId:
+        return AttemptId(
+            operation=self.operation, number=self.number, scope=self.scope, intent=self.intent
+        )
+
+    def reference(self) -> str:
+        """Outside systems keep this text, so its recipe must never change."""
+        identity = f"{self.token}:{self.number}:{self.operation}"
+        return hashlib.sha256(identity.encode()).hexdigest()[:32]
+
+
+class Record(NamedTuple):
+    """All that the next step depends on."""
+
+    state: OperationState
+    claim: Claim | None = None
+    """The latest attempt's."""
+    marked: bool = False
+    known_committed: bool = False
+    """Some attempt has reported a success or a receipt."""
+    receipt: str | None = None
+    evidence: InterruptionEvidence | None = None
+    has_own_receipt: bool = False
+    """The latest attempt itself stored a receipt's text."""
+    promised_facts: CleanupFacts = ALL_FACTS
+    """What the lease promises, less each fact that the owner has lowered since."""
+    voidable: bool = False
+    """Every effect of the latest attempt can have carried its reference."""
+    held_by: Literal["end", "expiry"] | None = None
+    """What caused this quarantine, if it was the latest attempt's own end or expiry alone."""
+    voided_tokens: tuple[int, ...] = ()
+    """The owners whose reference was voided, and who have yet to report their end."""
+
+
+class Ending(NamedTuple):
+    """What only the owner knows when its block is over."""
+
+    raised: bool
+    mark_stands: bool
+    cleanup: CleanupFacts = ALL_FACTS
+    kind: InterruptionKind = InterruptionKind.UNKNOWN
+    causes: tuple[Cause, ...] = ()
+    doubted: bool = False
+    """An effect may have begun without a mark. That forbids a retry, and proves no success."""
+    voidable: bool = False
+    returned: bool = False
+    """A function under `once` returned, which is a success even without a mark."""
+    result: str | None = None
+    category: TerminalCategory | None = None
+
+
+class Event(NamedTuple):
+    name: EventName
+    text: str | None = None
+    evidence: InterruptionEvidence | None = None
+    late: Claim | None = None
+    """The fenced owner's claim. Other events concern the latest claim."""
+    category: TerminalCategory | None = None
+
+
+Step = tuple[Record, Event | None]  # no event means no change
+
+
+class Stored(NamedTuple):
+    """A record as a store holds it. The times are Unix times on the store's own clock."""
+
+    record: Record
+    steps: int = 0
+    """The length of its history."""
+    step_id: int = 0
+    """Unique to the write that stored it, since `steps` repeats after a restore."""
+    claimed_at: float | None = None
+    changed_at: float | None = None
+    read_at: float = 0.0
+
+    @property
+    def revision(self) -> str:
+        return f"{self.steps}-{self.step_id:x}"
+
+    @property
+    def age_seconds(self) -> float:
+        """How long ago the latest attempt was claimed, when this was read."""
+        return 0.0 if self.claimed_at is None else self.read_at - self.claimed_at
+
+
+class StoredEvent(NamedTuple):
+    """An event in a history, with the attempt that it concerns and the process that stored it."""
+
+    event: Event
+    claim: Claim | None
+    at: float
+    host: str
+    pid: int

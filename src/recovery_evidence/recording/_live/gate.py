@@ -1,0 +1,229 @@
+"""The context manager around an attempt: claim, enter the watchers, seal, exit them, record."""
+
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
+from types import TracebackType
+from typing import Any, final
+
+from ... import Cause, ExternalEffectDisposition, InterruptionKind
+from .._core import machine
+from .._core.facts import UNCLEAN
+from .._errors import AttemptInProgressError, Interrupted, JournalError, StateConflictError
+from .._recorder import Recorder, logger
+from .._threads import run_blocking
+from . import raised
+from .attempt import Attempt, enter_context, leave_context, surrounding_owner
+from .owner import Owner, Phase
+from .plan import Plan
+from .statement import watch_statement, watched_exit
+
+
+@final
+class Gate:
+    """What `Operation.attempt` gives, for `with` or `async with`. Each entry is a new attempt."""
+
+    __slots__ = ("_passage", "_plan", "_recorder")
+
+    def __init__(self, recorder: Recorder, plan: Plan) -> None:
+        self._recorder = recorder
+        self._plan = plan
+        self._passage: _Passage | None = None
+
+    # An exception can be raised into these methods at any line. Each then runs `exit` to its end.
+
+    def __enter__(self) -> Attempt:
+        passage = self._begin(blocking=True)
+        try:
+            run_blocking(passage.enter())
+        except BaseException as error:
+            run_blocking(passage.undo(error))
+            raise
+        return passage.attempt
+
+    async def __aenter__(self) -> Attempt:
+        passage = self._begin(blocking=False)
+        try:
+            await passage.enter()
+        except BaseException as error:
+            await passage.undo(error)
+            raise
+        return passage.attempt
+
+    @watched_exit
+    def __exit__(
+        self,
+        cls: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        passage = self._passage
+        if passage is None or passage.is_over:
+            raise self._not_open()
+        try:
+            run_blocking(passage.exit(error))
+        except BaseException as failure:
+            run_blocking(passage.resume_exit(error, failure))
+            raise
+
+    @watched_exit
+    async def __aexit__(
+        self,
+        cls: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        passage = self._passage
+        if passage is None or passage.is_over:
+            raise self._not_open()
+        try:
+            await passage.exit(error)
+        except BaseException as failure:
+            await passage.resume_exit(error, failure)
+            raise
+
+    def _begin(self, blocking: bool) -> "_Passage":
+        is_abandoned, last = watch_statement(self), self._passage
+        if last is not None and not (last.is_over or last.is_abandoned()):
+            message = f"{last.attempt!r} is still inside this block"
+            raise AttemptInProgressError(message, self._plan.name)
+        owner = Owner(self._recorder, self._plan, surrounding_owner(), blocking)
+        self._passage = _Passage(owner, is_abandoned)
+        return self._passage
+
+    def _not_open(self) -> StateConflictError:
+        return StateConflictError(f"operation {self._plan.name!r} has no open attempt here to end")
+
+
+def latest_owner(gate: Gate) -> Owner | None:
+    return None if gate._passage is None else gate._passage.owner
+
+
+class _Passage:
+    """One attempt's way through its gate, written once for `with` and `async with`."""
+
+    is_over = False
+
+    def __init__(self, owner: Owner, is_abandoned: Callable[[], bool]) -> None:
+        self.owner = owner
+        self.attempt = Attempt(owner)
+        self.is_abandoned = is_abandoned
+        self._entry_mark = object()
+        self._entered: list[Any] = []
+        self._failures: list[BaseException] = []  # of the watchers' exits
+
+    async def enter(self) -> None:
+        owner = self.owner
+        await owner.start()
+        enter_context(self.attempt, self.is_abandoned)
+        for watcher in owner.plan.watchers:
+            manager = watcher(self.attempt)
+            if self._is_awaited(manager):
+                await manager.__aenter__()
+            elif hasattr(manager, "__exit__"):
+                manager.__enter__()
+            else:
+                raise TypeError(
+                    f"a watcher must give a context manager, got {type(manager).__name__}; "
+                    "an async one needs `async with`"
+                )
+            self._entered.append(manager)
+        if not owner.promised:
+            await owner.mark(self._entry_mark, owner.blocking)
+        owner.phase = Phase.OPEN
+
+    async def undo(self, error: BaseException) -> None:
+        """End an attempt whose block will never run."""
+        self.owner.refute(self._entry_mark)
+        try:
+            await self.exit(error)
+        except BaseException as failure:
+            await self.resume_exit(error, failure)
+            raise
+
+    async def exit(self, error: BaseException | None) -> None:
+        """Raises only what must reach the caller in place of the block's own outcome."""
+        owner, overtaking = self.owner, None
+        if not owner.is_inherited:  # a forked child must leave its parent's attempt alone
+            owner.phase = max(owner.phase, Phase.EXITING)
+            while self._entered:
+                await self._exit_watcher(error)
+            overtaking = await self._record(error)
+        self._leave()
+        if overtaking is not None:
+            raise overtaking
+
+    async def resume_exit(self, error: BaseException | None, failure: BaseException) -> None:
+        """`exit` raised `failure`. Unless it meant to, a signal or a cancellation cut it short."""
+        if not self.is_over:
+            raised.link(failure, self.owner.claim)
+            try:
+                await self.exit(error)
+            except BaseException as another:
+                raised.link(another, self.owner.claim)
+                if raised.is_cancellation(another) and not raised.is_cancellation(failure):
+                    raise
+            finally:
+                self._leave()
+
+    async def _exit_watcher(self, error: BaseException | None) -> None:
+        details = (None, None, None) if error is None else (type(error), error, error.__traceback__)
+        try:
+            manager = self._entered.pop()
+            if self._is_awaited(manager):
+                await manager.__aexit__(*details)
+            else:
+                manager.__exit__(*details)
+        except BaseException as failure:
+            self.owner.lower(UNCLEAN)
+            if failure is not error:  # closing a broken stream can raise the block's own exception
+                self._failures.append(failure)
+
+    async def _record(self, error: BaseException | None) -> BaseException | None:
+        owner = self.owner
+        errors = self._failures if error is None else [error, *self._failures]
+        if not errors:
+            try:
+                await owner.end(False, InterruptionKind.UNKNOWN, ())
+            except JournalError as trouble:
+                return trouble
+            return machine.fenced(owner.claim) if owner.lost_its_result else None
+        winner = next(filter(raised.is_cancellation, self._failures), errors[0])
+        if owner.may_hold:
+            raised.link(winner, owner.claim)
+            try:
+                await owner.end(error is not None, *self._read_errors(errors))
+            except JournalError as trouble:
+                logger.error("%r could not be ended, and stays running: %s", owner, trouble)
+        if winner is error:
+            return None
+        for other in self._failures:
+            if other is not winner:
+                winner.add_note(f"Another watcher failed too: {type(other).__name__}")
+        return winner
+
+    def _read_errors(
+        self, errors: list[BaseException]
+    ) -> tuple[InterruptionKind, tuple[Cause, ...]]:
+        """The kind and the causes. An observer's evidence also counts against a retry."""
+        owner, first, describe = self.owner, errors[0], self.owner.recorder.describe
+        for observed in raised.carried_evidence(errors):
+            owner.lower(observed.cleanup)
+            if observed.effect is ExternalEffectDisposition.MAY_HAVE_COMMITTED:
+                owner.doubt()
+        kind = raised.kind_of(first)
+        causes = tuple(Cause.from_exception(each, describe=describe) for each in errors)
+        if isinstance(first, Interrupted):
+            kind, causes = first.evidence.kind, first.evidence.causes + causes[1:]
+        if isinstance(hidden := owner.first_cause, Cause):
+            causes = (hidden, *causes)
+        elif hidden is not None and hidden is not first:
+            causes = (Cause.from_exception(hidden, describe=describe), *causes)
+        return kind, causes
+
+    def _is_awaited(self, manager: object) -> bool:
+        return not self.owner.blocking and isinstance(manager, AbstractAsyncContextManager)
+
+    def _leave(self) -> None:
+        self.owner.leave()
+        leave_context(self.attempt)
+        self._failures, self.is_over = [], True

@@ -1,0 +1,158 @@
+"""The one caller of a store: it applies steps, logs them, and tells `on_change`."""
+
+import logging
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import NamedTuple, cast
+
+from .. import explain
+from .._bounds import MAX_FOLLOWED_ATTEMPTS
+from . import _context
+from ._core import machine
+from ._core.model import Event, OperationState, Record, Step, Stored, StoredEvent
+from ._core.syncing import must_sync
+from ._errors import AttemptRefusedError, StateConflictError
+from ._snapshot import Snapshot, snapshot_of
+from ._stores.protocol import OPEN_MODES, DurableStore, Mode, Store
+from ._threads import Threads, on_event_loop
+
+logger = logging.getLogger("recovery_evidence")
+
+Describe = Callable[[BaseException], str | None]
+OnChange = Callable[[str, Snapshot], object]
+Outbox = list[Callable[[], None]]  # announcements that wait until a lock is free
+
+# The attempts that ended under `async with`, by token: their store, and `state_after` as this
+# process last saw it. A retry predicate is no coroutine, so on a loop it has to answer from here.
+_followed: OrderedDict[int, tuple[str, OperationState | None]] = OrderedDict()
+
+
+class Change(NamedTuple):
+    after: Stored
+    event: Event | None
+
+
+class Recorder:
+    def __init__(self, store: Store, describe: Describe | None, on_change: OnChange | None) -> None:
+        self.describe = describe
+        self.location = store.location
+        self.threads = Threads(store.threads) if store.threads else None
+        self._store = store
+        self._on_change = on_change
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Recorder, (self._store, self.describe, self._on_change)
+
+    def take(
+        self,
+        name: str,
+        step: Callable[[Stored], Step],
+        guess: Stored | None = None,
+        outbox: Outbox | None = None,
+        *,
+        confirm: bool = False,
+    ) -> Change:
+        """Apply a pure step to the current record, atomically.
+
+        A right `guess` at that record saves a read. A caller that holds a lock passes an `outbox`,
+        and empties it afterwards. `confirm` is for a mark, which may rest on an earlier write.
+        """
+        store = self._store
+        while True:  # each repeat means that a guess was wrong, or another writer made progress
+            guessed, before, guess = guess is not None, guess or store.read(name), None
+            try:
+                record, event = step(before)
+            except (AttemptRefusedError, StateConflictError):
+                if guessed:
+                    continue
+                raise
+            if event is None:
+                if store.confirm(name, before) if confirm else not guessed:
+                    return Change(before, None)
+            elif after := store.swap(name, before, record, event, must_sync(before.record, event)):
+                self._note(name, before.record, after, event, outbox)
+                return Change(after, event)
+
+    def _note(
+        self, name: str, before: Record, after: Stored, event: Event, outbox: Outbox | None
+    ) -> None:
+        if before.claim is not None and (token := before.claim.token) in _followed:
+            _followed[token] = self.location, _state_after(after.record, token)
+        if self._on_change or event.late or after.record.state is OperationState.QUARANTINED:
+            announce = partial(self._announce, name, before, after, event)
+            if outbox is None:
+                announce()
+            else:
+                outbox.append(announce)
+
+    def _announce(self, name: str, before: Record, after: Stored, event: Event) -> None:
+        _log(name, before, after.record, event)
+        if self._on_change is not None:
+            snapshot = snapshot_of(name, after)
+            try:
+                _context.call_outside_attempts(self._on_change, event.name, snapshot)
+            except Exception:
+                logger.exception("on_change failed for operation %r (%s)", name, event.name)
+
+    def follow(self, token: int) -> None:
+        """From now on, remember what this process stores about an attempt that is ending."""
+        _followed[token] = self.location, OperationState.RUNNING
+        if len(_followed) > MAX_FOLLOWED_ATTEMPTS:
+            _followed.popitem(last=False)
+
+    def state_after(self, name: str, token: int) -> OperationState | None:
+        """The operation's state, or None if the attempt with this token is not its latest."""
+        if self.threads and (known := _followed.get(token)) and on_event_loop():
+            return known[1] if known[0] == self.location else None
+        return _state_after(self.read(name).record, token)
+
+    def read(self, name: str) -> Stored:
+        return self._store.read(name)
+
+    def events(self, name: str) -> list[StoredEvent]:
+        return self._store.events(name)
+
+    def scan(self, state: OperationState | None) -> Iterator[tuple[str, str | None]]:
+        return self._store.scan(state)
+
+    def counts(self) -> dict[OperationState, int]:
+        return dict.fromkeys(OperationState, 0) | self._store.counts()
+
+    def prune(self, age_seconds: float, forget: bool) -> int:
+        return self._store.prune(age_seconds, forget)
+
+    def restore(self) -> None:
+        """One step for each operation keeps memory flat. The journal is shut until the last."""
+        store = cast(DurableStore, self._store)
+        store.change_mode(Mode.RESTORING, (*OPEN_MODES, Mode.RESTORING))
+        # Quarantines come first, or those that this makes would be visited twice.
+        for state in (OperationState.QUARANTINED, OperationState.RUNNING, OperationState.READY):
+            for name, _ in store.scan(state):
+                self.take(name, lambda stored: machine.restore(stored.record))
+        store.change_mode(Mode.RESTORED, (*OPEN_MODES, Mode.RESTORING))
+
+    def release(self) -> None:
+        cast(DurableStore, self._store).change_mode(Mode.LIVE, OPEN_MODES)
+
+    def close(self) -> None:
+        if self.threads:
+            self.threads.close()
+        self._store.close()
+
+
+def _state_after(record: Record, token: int) -> OperationState | None:
+    return record.state if record.claim is not None and record.claim.token == token else None
+
+
+def _log(name: str, before: Record, after: Record, event: Event) -> None:
+    # Names go through %r and causes stay out: both can hold anything.
+    if after.state is OperationState.QUARANTINED and before.state is not after.state:
+        assert after.evidence is not None
+        assert after.claim is not None
+        reasons = ", ".join(reason.value for reason in explain(after.evidence))
+        message = "operation %r is quarantined at attempt %d (%s): %s"
+        logger.warning(message, name, after.claim.number, event.name, reasons)
+    elif event.late:
+        message = "operation %r stays %s after a fenced owner's result (%s)"
+        logger.warning(message, name, after.state.value, event.name)

@@ -1,0 +1,1 @@
+"""The stores, behind one protocol. They keep records, and decide nothing."""

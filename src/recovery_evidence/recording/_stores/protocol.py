@@ -1,0 +1,95 @@
+"""What a journal needs from its storage: reads, and one compare-and-swap."""
+
+import secrets
+from collections.abc import Collection, Iterator
+from enum import Enum
+from typing import Protocol
+
+from .._core.model import Event, OperationState, Record, Stored, StoredEvent
+
+REENTERED = "the journal was used from a signal handler or finalizer in the middle of a step"
+
+
+class Mode(Enum):
+    """The condition of a whole durable journal. The values are stored."""
+
+    LIVE = 0
+    RESTORED = 1
+    """Unknown names read as `MAYBE_LOST`, until the journal is released."""
+    RESTORING = 2
+    """The same, and no step is taken but `restored`."""
+
+
+OPEN_MODES = (Mode.LIVE, Mode.RESTORED)
+
+WHY_CLOSED = {Mode.RESTORING: "its restore has not finished; if that was cut short, run it again"}
+
+
+def takes_step(mode: Mode, event: Event) -> bool:
+    return mode in OPEN_MODES or (mode is Mode.RESTORING and event.name == "restored")
+
+
+class Store(Protocol):
+    """Keeps records and their events. Every fault leaves as a `JournalError`.
+
+    A store is called from many threads, survives a fork, and stays usable when an exception is
+    raised into it at any line. Only the recorder calls it.
+    """
+
+    @property
+    def location(self) -> str:
+        """Tells this store from any other, and holds no secret."""
+
+    @property
+    def threads(self) -> int:
+        """How many threads should make its calls for async code. 0 if no call ever waits."""
+
+    def read(self, name: str) -> Stored:
+        """One atomic read. An unknown name has the record `NEW` or `MAYBE_LOST`, and no steps."""
+
+    def swap(
+        self, name: str, before: Stored, record: Record, event: Event, synced: bool
+    ) -> Stored | None:
+        """Store the record and its event together, if `before` is current. Otherwise give None.
+
+        `before` may be a guess. A synced write, and every write before it, survives a power cut.
+        """
+
+    def confirm(self, name: str, stored: Stored) -> bool:
+        """Whether `stored` is current. True also says that its mark would survive a power cut."""
+
+    def events(self, name: str) -> list[StoredEvent]:
+        """Oldest first."""
+
+    def scan(self, state: OperationState | None) -> Iterator[tuple[str, str | None]]:
+        """Each known name with its intent, in the order of the names."""
+
+    def counts(self) -> dict[OperationState, int]:
+        """A state that no operation has may be left out."""
+
+    def prune(self, age_seconds: float, forget: bool) -> int:
+        """Empty or forget the completed operations that last changed that long ago, and count them.
+
+        An emptied one has a new step id, and no steps, receipt or evidence.
+        """
+
+    def close(self) -> None:
+        """Let go of what it holds open. A later call opens it again."""
+
+
+class DurableStore(Store, Protocol):
+    def change_mode(self, mode: Mode, allowed: Collection[Mode]) -> None:
+        """A synced write, which is refused unless the present mode is an allowed one.
+
+        Every write that the old mode let in has ended by the time that this returns.
+        """
+
+
+def new_step_id() -> int:
+    return secrets.randbits(63)  # the most that SQL's integers hold
+
+
+def stamp(before: Stored, record: Record, event: Event, step_id: int, now: float) -> Stored:
+    """What a swap gives back."""
+    claimed_at = now if event.name == "started" else before.claimed_at
+    return Stored(record, before.steps + 1, step_id, claimed_at, now, now)

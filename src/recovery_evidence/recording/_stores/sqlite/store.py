@@ -1,0 +1,213 @@
+"""Records in SQLite rows."""
+
+import itertools
+import os
+import sqlite3
+import time
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from ...._bounds import MAX_BATCH_ROWS
+from ... import _process
+from ..._core.machine import MAYBE_LOST, NEW
+from ..._core.model import Event, OperationState, Record, Stored, StoredEvent
+from .. import rows
+from ..protocol import OPEN_MODES, WHY_CLOSED, Mode, new_step_id, stamp, takes_step
+from . import format as sql
+from . import inline
+from .file import JournalFile
+
+
+class SqliteStore:
+    threads = 1  # the file takes one write at a time
+
+    def __init__(self, path: str | os.PathLike[str], create: bool) -> None:
+        self._file = JournalFile(path, create)
+        self.location = self._file.path
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return SqliteStore, (self.location, False)
+
+    def close(self) -> None:
+        self._file.close()
+
+    def read(self, name: str) -> Stored:
+        return self._file.use(self._read, name)
+
+    def swap(
+        self, name: str, before: Stored, record: Record, event: Event, synced: bool
+    ) -> Stored | None:
+        return self._file.use(self._swap, name, before, record, event, synced)
+
+    def _swap(
+        self,
+        db: sqlite3.Connection,
+        name: str,
+        before: Stored,
+        record: Record,
+        event: Event,
+        synced: bool,
+    ) -> Stored | None:
+        self._file.prepare_commit(db, synced=synced)
+        after = stamp(before, record, event, new_step_id(), time.time())
+        if not (self._file.is_upgraded and inline.write(db, name, before, after, event)):
+            db.execute("BEGIN IMMEDIATE")
+            row = self._fetch(db, name)
+            if not _is_same(self._decode(db, row), before):
+                db.execute("ROLLBACK")
+                return None
+            if not takes_step(row["mode"], event):
+                raise self._file.error(WHY_CLOSED[row["mode"]])
+            self._file.upgrade(db)
+            latest = StoredEvent(
+                event, event.late or record.claim, after.read_at, _process.host, _process.pid
+            )
+            _put(db, name, after, [*inline.events(row), latest])
+            db.execute("COMMIT")
+        self._file.finish_commit(db)
+        return after
+
+    def confirm(self, name: str, stored: Stored) -> bool:
+        return self._file.use(self._confirm, name, stored)
+
+    def _confirm(self, db: sqlite3.Connection, name: str, stored: Stored) -> bool:
+        row = self._fetch(db, name)
+        if row["mode"] not in OPEN_MODES:
+            raise self._file.error(WHY_CLOSED[row["mode"]])
+        self._file.check_still_there()
+        return _is_same(self._decode(db, row), stored)
+
+    def events(self, name: str) -> list[StoredEvent]:
+        return self._file.use(lambda db: self._events(db, self._fetch(db, name)))
+
+    def scan(self, state: OperationState | None) -> Iterator[tuple[str, str | None]]:
+        query = sql.SCAN if state in (None, OperationState.COMPLETED) else sql.SCAN_UNFINISHED
+        values = {"after": "", "state": state and state.value, "rows": MAX_BATCH_ROWS}
+        while page := self._file.use(_query, query, values):
+            for name, intent in page:
+                if type(name) is not str or name <= str(values["after"]):
+                    raise self._file.error("its list of names is corrupt")
+                yield name, intent
+            if len(page) < MAX_BATCH_ROWS:
+                return
+            values["after"] = name
+
+    def counts(self) -> dict[OperationState, int]:
+        with self._decoding("its list of states"):
+            found = self._file.use(_query, sql.COUNTS, ())
+            return {OperationState(state): count for state, count in found}
+
+    def prune(self, age_seconds: float, forget: bool) -> int:
+        before, count = time.time() - age_seconds, 0
+        # Reading takes no write lock, which leaves live workers room between the batches.
+        due = (
+            name
+            for name, _ in self.scan(OperationState.COMPLETED)
+            if _is_due(self.read(name), before, forget)
+        )
+        while batch := list(itertools.islice(due, MAX_BATCH_ROWS)):
+            count += self._file.use(self._prune, batch, before, forget)
+        return count
+
+    def _prune(self, db: sqlite3.Connection, names: list[str], before: float, forget: bool) -> int:
+        count = 0
+        with self._transaction(db, OPEN_MODES):
+            for name in names:
+                if _is_due(stored := self._read(db, name), before, forget):
+                    count += 1
+                    db.execute(sql.DROP_EVENTS, (name,))
+                    db.execute(sql.DROP, (name,))
+                    if not forget:
+                        record = stored.record._replace(receipt=None, evidence=None)
+                        emptied = stored._replace(record=record, steps=0, step_id=new_step_id())
+                        _put(db, name, emptied, [])
+        return count
+
+    def change_mode(self, mode: Mode, allowed: Collection[Mode]) -> None:
+        def change(db: sqlite3.Connection) -> None:
+            with self._transaction(db, allowed):
+                db.execute(sql.SET_MODE, (mode.value,))
+
+        self._file.use(change)
+
+    @contextmanager
+    def _transaction(self, db: sqlite3.Connection, allowed: Collection[Mode]) -> Iterator[None]:
+        """A synced write of many rows. After an error, the file's `use` rolls it back."""
+        self._file.prepare_commit(db, synced=True)
+        db.execute("BEGIN IMMEDIATE")
+        if (mode := self._mode(_query(db, sql.FETCH_MODE, ()))) not in allowed:
+            raise self._file.error(WHY_CLOSED[mode])
+        self._file.upgrade(db)
+        yield
+        db.execute("COMMIT")
+        self._file.finish_commit(db, large=True)
+
+    def _read(self, db: sqlite3.Connection, name: str) -> Stored:
+        return self._decode(db, self._fetch(db, name))
+
+    def _fetch(self, db: sqlite3.Connection, name: str) -> rows.Row:
+        """The operation's row with the journal's mode. An unknown name's columns are None."""
+        found = _query(db, sql.FETCH, (name,))
+        return {"mode": self._mode(found), **dict.fromkeys(sql.ADDED_COLUMNS), **found[0]}
+
+    def _mode(self, found: list[sqlite3.Row]) -> Mode:
+        with self._decoding("its own record"):
+            (row,) = found
+            return Mode(row["restored"])
+
+    def _decode(self, db: sqlite3.Connection, row: rows.Row) -> Stored:
+        with self._decoding(f"operation {row.get('name')!r}"):
+            if row["name"] is None:
+                return Stored(NEW if row["mode"] is Mode.LIVE else MAYBE_LOST)
+            if row["changed_at"] is None:
+                return _decode_by_events(row, self._events(db, row))
+            return rows.to_stored(row, time.time())
+
+    def _events(self, db: sqlite3.Connection, row: rows.Row) -> list[StoredEvent]:
+        with self._decoding(f"operation {row.get('name')!r}"):
+            found = _query(db, sql.FETCH_EVENTS, (row["name"], row["revision"]))
+            # Events in the row come first: if they have just been moved, they are the same ones.
+            return inline.events(row) or [rows.to_event({"category": None, **e}) for e in found]
+
+    @contextmanager
+    def _decoding(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except rows.DAMAGE as error:
+            raise self._file.error(f"{what} is corrupt ({error})") from error
+
+
+def _decode_by_events(row: rows.Row, events: list[StoredEvent]) -> Stored:
+    """For a row that format 1 or an inline step wrote. Its events say what it leaves out."""
+    own = [each for each in events if each.claim and each.claim.token == row["token"]]
+    changed_at = events[-1].at if events else 0.0
+    filled = {**row, "changed_at": changed_at}
+    if own:
+        filled |= {"owner_host": own[0].host, "owner_pid": own[0].pid, "claimed_at": own[0].at}
+    if row["step"] is None:
+        filled["step"] = (row["token"] or 0) ^ int(changed_at * 1e6)
+    stored = rows.to_stored(filled, time.time())
+    if any(e.event.name in ("receipt", "late_receipt") and e.event.text is not None for e in own):
+        return stored._replace(record=stored.record._replace(has_own_receipt=True))
+    return stored
+
+
+def _is_same(current: Stored, expected: Stored) -> bool:
+    # Unknown names share a revision, and differ in state while a journal is restored.
+    return current.revision == expected.revision and current.record.state is expected.record.state
+
+
+def _is_due(stored: Stored, before: float, forget: bool) -> bool:
+    completed = stored.record.state is OperationState.COMPLETED
+    return completed and (stored.changed_at or 0) < before and (forget or stored.steps > 0)
+
+
+def _put(db: sqlite3.Connection, name: str, stored: Stored, newest: list[StoredEvent]) -> None:
+    db.execute(sql.PUT, rows.from_stored(name, stored))
+    for number, event in enumerate(newest, stored.steps - len(newest) + 1):
+        db.execute(sql.PUT_EVENT, rows.from_event(name, number, event))
+
+
+def _query(db: sqlite3.Connection, query: str, values: Any) -> list[sqlite3.Row]:
+    return db.execute(query, values).fetchall()

@@ -1,0 +1,103 @@
+"""What every store owes the recorder. The other tests of recording run on every store too."""
+
+import threading
+
+import pytest
+
+from recovery_evidence import AttemptId, Cause, TerminalCategory, intent_digest
+from recovery_evidence.recording import JournalError
+from recovery_evidence.recording._core.machine import MAYBE_LOST, NEW
+from recovery_evidence.recording._core.model import Claim, Event, Record, Stored
+from recovery_evidence.recording._stores.protocol import OPEN_MODES, Mode
+from tests.support import LEAKY, MAYBE, make_evidence
+from tests.support.journals import COMPLETED, QUARANTINED, RUNNING, WITHDRAWN
+
+NAME = "a\0'é"
+CLAIM = Claim(NAME, 1, "s\0", intent_digest(b"x"), 2**63 - 1, "h\0st", 4242, 0.5)
+EVIDENCE = make_evidence(
+    effect=MAYBE,
+    attempt=AttemptId(operation=NAME, number=1),
+    causes=(Cause(name="X", message="\0"),),
+)
+FULL = Record(QUARANTINED, CLAIM, True, True, "r\0", EVIDENCE, True, LEAKY, True, "expiry", (1, 2))
+STARTED = Record(RUNNING, CLAIM), Event("started")
+
+
+@pytest.fixture
+def store(journal):
+    return journal._recorder._store
+
+
+def test_an_unknown_name_reads_as_new_and_is_not_listed(store):
+    stored = store.read(NAME)
+    assert (stored.record, stored.revision) == (NEW, Stored(NEW).revision)
+    assert (store.events(NAME), list(store.scan(None)), store.counts()) == ([], [], {})
+
+
+@pytest.mark.parametrize("synced", [False, True])
+def test_every_field_of_a_record_and_its_event_comes_back(store, synced):
+    started = store.swap(NAME, Stored(NEW), *STARTED, synced)
+    event = Event("late_end", "t\0", EVIDENCE, category=TerminalCategory.STRUCTURED_FAILURE)
+    earlier = CLAIM._replace(number=7, token=3)
+    held = store.swap(NAME, started, FULL, event._replace(late=earlier), synced)
+    read = store.read(NAME)
+    assert read._replace(read_at=0) == held._replace(read_at=0)
+    assert (read.record, read.steps, read.claimed_at) == (FULL, 2, started.changed_at)
+    assert read.claimed_at <= read.changed_at <= read.read_at
+    first, second = store.events(NAME)
+    assert (first.event, first.claim[:5], first.at) == (STARTED[1], CLAIM[:5], started.changed_at)
+    assert (second.event._replace(late=None), second.claim[:5]) == (event, earlier[:5])
+    assert list(store.scan(QUARANTINED)) == [(NAME, CLAIM.intent)]
+
+
+def test_a_swap_from_anything_but_the_current_write_changes_nothing(store):
+    started = store.swap(NAME, Stored(NEW), *STARTED, False)
+    marked = store.swap(NAME, started, Record(RUNNING, CLAIM, True), Event("marked"), True)
+    for stale in (Stored(NEW), started, marked._replace(step_id=marked.step_id ^ 1)):
+        assert store.swap(NAME, stale, Record(COMPLETED, CLAIM), Event("completed"), True) is None
+        assert store.confirm(NAME, stale) is False
+    assert store.swap("other", marked, Record(WITHDRAWN), Event("withdrawn"), True) is None
+    assert store.confirm(NAME, marked) is True
+    assert (len(store.events(NAME)), store.counts()) == (2, {RUNNING: 1})
+
+
+def test_of_many_swaps_from_one_record_exactly_one_wins(store):
+    names, barrier, wins = list(map(str, range(20))), threading.Barrier(4, timeout=60), []
+
+    def race():
+        for name in names:
+            barrier.wait()
+            if store.swap(name, Stored(NEW), Record(WITHDRAWN), Event("withdrawn"), False):
+                wins.append(name)
+
+    threads = [threading.Thread(target=race) for _ in range(4)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert sorted(wins) == sorted(names)
+
+
+def test_a_closed_store_opens_again(store):
+    started = store.swap(NAME, Stored(NEW), *STARTED, False)
+    store.close()
+    assert store.read(NAME).revision == started.revision
+
+
+def test_a_durable_stores_mode_decides_which_steps_it_takes(durable):
+    store = durable._recorder._store
+    started = store.swap(NAME, Stored(NEW), *STARTED, False)
+    store.change_mode(Mode.RESTORING, OPEN_MODES)
+    for call in (
+        lambda: store.swap(NAME, started, Record(RUNNING, CLAIM, True), Event("marked"), True),
+        lambda: store.confirm(NAME, started),
+        lambda: store.change_mode(Mode.LIVE, OPEN_MODES),
+    ):
+        with pytest.raises(JournalError, match="restore has not finished"):
+            call()
+    assert store.swap(NAME, started, FULL, Event("restored"), False)
+    store.change_mode(Mode.RESTORED, [Mode.RESTORING])
+    lost = store.read("lost")
+    assert lost.record == MAYBE_LOST
+    assert store.swap("lost", Stored(NEW), *STARTED, False) is None
+    assert store.swap("lost", lost, Record(WITHDRAWN), Event("withdrawn"), True)
