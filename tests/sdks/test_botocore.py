@@ -2,8 +2,10 @@
 
 import contextvars
 import io
+import itertools
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from operator import methodcaller
 from types import SimpleNamespace
 
 import pytest
@@ -115,9 +117,26 @@ def test_the_blocks_own_loop_is_refused_after_a_bad_checksum(stack, operation):
     assert (error, server.commits) == ("AttemptSealedError", 1)
 
 
-def test_the_blocks_own_loop_is_refused_after_a_broken_streamed_response(connect, operation):
+@pytest.mark.parametrize("read", [methodcaller("read"), list], ids=["whole", "in chunks"])
+def test_the_blocks_own_loop_is_refused_after_a_broken_streamed_response(connect, operation, read):
     server, client = connect("commit, truncated body", service="lambda")
-    error = run(operation, watch(client), catching_twice, lambda: AWS_CALLS["lambda"](client))
+
+    def invoke():
+        read(client.invoke(FunctionName="ship")["Payload"])
+
+    error = run(operation, watch(client), catching_twice, invoke)
+    assert (error, server.commits) == ("AttemptSealedError", 1)
+
+
+def test_a_retry_that_is_signed_into_another_url_is_still_a_repeat(connect, operation):
+    server, client = connect("commit, reset")
+    nonces = itertools.count()
+
+    def sign(request, **_):
+        request.url += f"?nonce={next(nonces)}"
+
+    client.meta.events.register("request-created", sign)
+    error = run(operation, watch(client), send, client)
     assert (error, server.commits) == ("AttemptSealedError", 1)
 
 
