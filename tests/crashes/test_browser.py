@@ -4,6 +4,7 @@ import asyncio
 import contextvars
 import random
 import signal
+import sqlite3
 import sys
 import threading
 import time
@@ -14,8 +15,14 @@ from playwright.sync_api import Error
 from playwright.sync_api import TimeoutError as PlaywrightTimeoutError
 
 from recovery_evidence import InterruptionKind
+from recovery_evidence._bounds import MAX_LOCK_WAIT_SECONDS
 from recovery_evidence.adapters.playwright import _processes, _session, watch
-from recovery_evidence.recording import AttemptSealedError, MemoryJournal, QuarantinedError
+from recovery_evidence.recording import (
+    AttemptSealedError,
+    MemoryJournal,
+    QuarantinedError,
+    SqliteJournal,
+)
 from tests.support import BEFORE, CLEAN, LEAKY, MAYBE, is_alive, wait_until
 from tests.support.browsers import CRASH, EXIT, KINDS, Driver, Site, race, send
 from tests.support.journals import COMPLETED, QUARANTINED, READY, recover, resolve
@@ -278,6 +285,44 @@ def test_concurrent_and_cancelled_attempts_each_get_their_own_end(driver, site):
     found = [(each.state, each.evidence.kind) for each in journal.operations()]
     assert found == [(READY, InterruptionKind.CANCELLED), (READY, CRASH)]
     assert driver.browser.contexts == []
+
+
+@pytest.mark.parametrize("driver", ["async"], indirect=True)
+@pytest.mark.parametrize("marks_by", ["acontext", "a write", "a write at the end", "a stray"])
+def test_the_loop_runs_on_while_the_watcher_waits_for_the_journal(driver, site, path, marks_by):
+    watcher = driver.watch(manual_marks="write" in marks_by)
+    operation = SqliteJournal(path).operation("order")
+    rival, pauses = sqlite3.connect(path, isolation_level=None), []
+
+    async def hold_the_lock():
+        """A wait on the loop's thread would pause this until the journal gave up."""
+        ticks = 0
+        while ticks < 50:
+            before = time.monotonic()
+            await asyncio.sleep(0.01)
+            pauses.append(time.monotonic() - before)
+            ticks += "write" not in marks_by or bool(site.committed)
+        rival.close()
+
+    async def main():
+        with suppress(OSError):
+            async with operation.attempt(watcher) as attempt:
+                rival.execute("BEGIN IMMEDIATE")
+                holding = asyncio.create_task(hold_the_lock())
+                if marks_by == "a stray":
+                    await (await driver.browser.new_context()).close()
+                    raise OSError
+                page = await (await watcher.acontext(attempt)).new_page()
+                await page.goto(site.url)
+                await page.click("button")
+                if marks_by != "a write at the end":
+                    await holding
+                raise OSError
+        await holding
+
+    driver.do(main())
+    assert max(pauses) < MAX_LOCK_WAIT_SECONDS / 2
+    assert (operation.state, operation.evidence.effect) == (QUARANTINED, MAYBE)
 
 
 def test_bad_arguments_and_missing_private_names_are_refused(driver, monkeypatch):

@@ -14,24 +14,26 @@ from playwright.async_api import TimeoutError as PlaywrightTimeoutError
 
 from ... import CleanupFacts, InterruptionKind
 from ..._bounds import MAX_CLEANUP_SECONDS, MAX_NEW_CONTEXT_SECONDS
-from ...recording import Attempt, AttemptSealedError, JournalError
-from . import _processes
+from ...recording import Attempt
+from . import _processes, _tasks
+from ._marks import Marks
 from ._strays import Strays
 
 _READS = ("GET", "HEAD", "OPTIONS")
 _POLL_SECONDS = 0.01
 _PAGE_PATIENCE_SECONDS = 0.5  # a page may be busy for good, and only the kind is at stake
-_UNRECORDED = CleanupFacts(context_closed=True, resources_reclaimed=True, evidence_finalized=False)
 
 _around: ContextVar[tuple["Session", ...]] = ContextVar("recovery_evidence.playwright", default=())
-_unfinished: set[asyncio.Future[Any]] = set()  # a loop holds its tasks only weakly
 
 
 class Session:
-    def __init__(self, attempt: Attempt, browser: Any, as_async: Callable[[Any], Any]) -> None:
+    def __init__(
+        self, attempt: Attempt, marks: Marks, browser: Any, as_async: Callable[[Any], Any]
+    ) -> None:
         self.context: Any = None
         self.error: Error | None = None  # the block's, if it is Playwright's
         self.taken = False  # whether the block has asked for the context
+        self.marks = marks
         self.strays = Strays(browser)
         self._is_open: bool = False
         self._outers = tuple(each for each in _around.get() if each._is_open)
@@ -39,7 +41,6 @@ class Session:
         self._as_async = as_async
         self._attempt = attempt
         self._browser = as_async(browser)
-        self._marked = False
         self._crashed = False
         self._closed = False
         self._browser_pid = 0
@@ -55,7 +56,7 @@ class Session:
             self._process_session = _processes.session_of(self._browser_pid, pids)
 
     async def make(self, new_context: Awaitable[Any]) -> Any:
-        self._making = _to_its_end(new_context)
+        self._making = _tasks.start(new_context)
         if not (await asyncio.wait([self._making], timeout=MAX_NEW_CONTEXT_SECONDS))[0]:
             raise TimeoutError(f"the browser made no context in {MAX_NEW_CONTEXT_SECONDS:g} s")
         return self._making.result()
@@ -71,17 +72,13 @@ class Session:
     def failed_to_open(self) -> None:
         if not self._browser.is_connected():
             self._attempt.report(kind=InterruptionKind.BROWSER_PROCESS_EXIT)
-        elif self._making is not None and not _has_failed(self._making):
+        elif self._making is not None and not _tasks.has_failed(self._making):
             self._making.add_done_callback(self._close_unwanted)
             self._report(None, closed=False, reclaimed=False)
 
     def _close_unwanted(self, making: asyncio.Future[Any]) -> None:
-        if not _has_failed(making):
-            _to_its_end(self._as_async(making.result()).close())
-
-    def mark(self) -> None:
-        self._attempt.begin_effect()
-        self._marked = True
+        if not _tasks.has_failed(making):
+            _tasks.start(self._as_async(making.result()).close())
 
     def _on_close(self, _: object) -> None:
         self._closed = True
@@ -99,17 +96,12 @@ class Session:
 
     def _on_write(self, _: object) -> None:
         # Only a net: events get lost around a crash, so seeing no write proves nothing.
-        try:
-            if not self._marked:
-                self.mark()
-        except (AttemptSealedError, JournalError):
-            with suppress(AttemptSealedError):
-                self._attempt.report(cleanup=_UNRECORDED)
+        self.marks.note_write()
 
     async def close(self, *, count_strays: bool) -> None:
         deadline = asyncio.get_running_loop().time() + MAX_CLEANUP_SECONDS
         self._is_open = reclaimed = False
-        count_strays = count_strays and not self._marked
+        count_strays = count_strays and not self.marks.is_marked
         try:
             # Half of the time is kept for the close. The sync API's loop stops with this call,
             # so by then the request must have reached Playwright's driver.
@@ -120,15 +112,16 @@ class Session:
         finally:  # a cancellation must not leave the pages running
             closed_by_others = self._closed
             # Playwright ignores a second `close`, so the first must never be cancelled.
-            closing = _to_its_end(self._as_async(self.context).close())
+            closing = _tasks.start(self._as_async(self.context).close())
             if count_strays and (self.strays.found() or any(each.taken for each in self._outers)):
-                self._on_write(None)
+                self.marks.note_write()
             with suppress(TimeoutError):
                 async with asyncio.timeout_at(deadline):
                     with suppress(Error):  # what counts is the close event
                         await asyncio.shield(closing)
                     await _until(lambda: self._closed)
                     reclaimed = await _answers(self._browser) or await self._outlive()
+        await self.marks.wait()
         self._report(self._kind(closed_by_others), closed=self._closed, reclaimed=reclaimed)
 
     async def _settle(self) -> None:
@@ -163,19 +156,6 @@ class Session:
             context_closed=closed, resources_reclaimed=reclaimed, evidence_finalized=True
         )
         self._attempt.report(kind=kind, cleanup=facts)
-
-
-def _to_its_end(call: Awaitable[Any]) -> asyncio.Future[Any]:
-    """Start a call that goes on, and may fail quietly, after we have stopped waiting for it."""
-    task = asyncio.ensure_future(call)
-    _unfinished.add(task)
-    task.add_done_callback(_unfinished.discard)
-    task.add_done_callback(_has_failed)  # reads the error, which asyncio would otherwise log
-    return task
-
-
-def _has_failed(task: asyncio.Future[Any]) -> bool:
-    return task.done() and (task.cancelled() or task.exception() is not None)
 
 
 async def _list_processes(browser: Any) -> list[dict[str, Any]]:

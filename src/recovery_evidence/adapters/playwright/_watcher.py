@@ -7,6 +7,7 @@ from typing import Any, Generic, TypeVar, final, overload
 from playwright import async_api, sync_api
 
 from ...recording import Attempt, AttemptSealedError
+from ._marks import AsyncMarks, Marks
 from ._session import Session
 
 _Context = TypeVar("_Context")
@@ -30,7 +31,7 @@ class _Watcher(Generic[_Context]):
         """The attempt's own browser context. Unless marks are manual, getting it marks."""
         session = self._session(attempt)
         if not self._manual_marks:
-            session.mark()
+            session.marks.mark()
         return self._hand_over(session)
 
     def _session(self, attempt: Attempt) -> Session:
@@ -48,10 +49,10 @@ class _Watcher(Generic[_Context]):
         return context
 
     @contextmanager
-    def _opening(self, attempt: Attempt) -> Iterator[Session]:
+    def _opening(self, attempt: Attempt, marks: Marks) -> Iterator[Session]:
         if attempt in self._sessions:
             raise ValueError("an attempt takes each browser watcher once")
-        session = Session(attempt, self._browser, _as_async)
+        session = Session(attempt, marks, self._browser, _as_async)
         try:
             with session.strays.making_own():
                 yield session
@@ -84,7 +85,7 @@ class SyncWatcher(_Watcher[sync_api.BrowserContext]):
     def __call__(self, attempt: Attempt) -> Iterator[None]:
         # The sync API puts no time limit on `new_context` or `close`. Its private event loop can.
         run = self._browser._sync
-        with self._opening(attempt) as session:
+        with self._opening(attempt, Marks(attempt)) as session:
             run(session.greet())
             hurried = type(self._browser)(self._browser._impl_obj)
             hurried._sync = lambda call: run(session.make(call))
@@ -102,9 +103,16 @@ class AsyncWatcher(_Watcher[async_api.BrowserContext]):
 
     __module__ = _PUBLIC_MODULE
 
+    async def acontext(self, attempt: Attempt) -> async_api.BrowserContext:
+        """Like `context`, but other tasks run on while the mark is written."""
+        session = self._session(attempt)
+        if not self._manual_marks:
+            await session.marks.amark()
+        return self._hand_over(session)
+
     @asynccontextmanager
     async def __call__(self, attempt: Attempt) -> AsyncIterator[None]:
-        with self._opening(attempt) as session:
+        with self._opening(attempt, AsyncMarks(attempt)) as session:
             await session.greet()
             session.listen(await session.make(self._browser.new_context(**self._options)))
         try:
