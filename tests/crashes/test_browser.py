@@ -22,6 +22,7 @@ from recovery_evidence.recording import (
     MemoryJournal,
     QuarantinedError,
     SqliteJournal,
+    manual,
 )
 from tests.support import BEFORE, CLEAN, LEAKY, MAYBE, is_alive, wait_until
 from tests.support.browsers import CRASH, EXIT, KINDS, Driver, Site, race, send
@@ -323,6 +324,18 @@ def test_the_loop_runs_on_while_the_watcher_waits_for_the_journal(driver, site, 
     driver.do(main())
     assert max(pauses) < MAX_LOCK_WAIT_SECONDS / 2
     assert (operation.state, operation.evidence.effect) == (QUARANTINED, MAYBE)
+
+
+@pytest.mark.parametrize("driver", ["sync"], indirect=True)
+@pytest.mark.parametrize("whose", ["own", "outer"])
+def test_it_refuses_to_start_under_a_lease(driver, whose):
+    journal, watcher = MemoryJournal(), driver.watch()
+    leases = {"own": None, "outer": None, whose: 60}
+    with pytest.raises(ValueError, match="^lease: a browser context can outlive"):
+        with journal.operation("outer").attempt(manual, lease=leases["outer"]):
+            with journal.operation("own").attempt(watcher, lease=leases["own"]):
+                pytest.fail("the block ran")
+    assert (journal.operation("own").state, driver.browser.contexts) == (READY, [])
 
 
 def test_bad_arguments_and_missing_private_names_are_refused(driver, monkeypatch):

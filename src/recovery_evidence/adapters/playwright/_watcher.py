@@ -7,6 +7,7 @@ from typing import Any, Generic, TypeVar, final, overload
 from playwright import async_api, sync_api
 
 from ...recording import Attempt, AttemptSealedError
+from ...recording._for_adapters import refuse_lease
 from ._marks import AsyncMarks, Marks
 from ._session import Session
 
@@ -50,6 +51,7 @@ class _Watcher(Generic[_Context]):
 
     @contextmanager
     def _opening(self, attempt: Attempt, marks: Marks) -> Iterator[Session]:
+        refuse_lease(attempt, "a browser context")
         if attempt in self._sessions:
             raise ValueError("an attempt takes each browser watcher once")
         session = Session(attempt, marks, self._browser, _as_async)
