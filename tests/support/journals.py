@@ -1,6 +1,7 @@
 """Ways to bring an operation into a state."""
 
 import contextvars
+import time
 from contextlib import contextmanager, suppress
 
 from recovery_evidence import InterruptionKind
@@ -8,6 +9,8 @@ from recovery_evidence.recording import OperationState, manual
 from tests.support import CLEAN
 
 READY, RUNNING, COMPLETED, QUARANTINED, WITHDRAWN = OperationState
+
+SHORT = 0.005  # a lease that a test waits out
 
 
 def fail(operation, *watchers, marked, error=None):
@@ -33,6 +36,12 @@ def resolve(operation, committed, attempt=1, **more):
     return operation.resolve(attempt=attempt, committed=committed, note="checked", **more)
 
 
+def outwait(operation):
+    """Sleep until the running attempt's lease is over."""
+    snapshot = operation.snapshot()
+    time.sleep((snapshot.lease_ends_at - operation.history[-1].started_at).total_seconds() + 0.001)
+
+
 def events(operation):
     return [[note.event for note in attempt.notes] for attempt in operation.history]
 
@@ -51,9 +60,11 @@ def leaking(error):
 class Worker:
     """An open attempt in a context of its own, as another thread or process would hold it."""
 
-    def __init__(self, operation, *watchers, marked=False):
-        self.context, self.gate = contextvars.Context(), operation.attempt(manual, *watchers)
+    def __init__(self, operation, *watchers, marked=False, lease=None, voidable=False):
+        self.context = contextvars.Context()
+        self.gate = operation.attempt(manual, *watchers, lease=lease)
         self.attempt = self.context.run(self.gate.__enter__)
+        self.reference = self.attempt.reference if voidable else None
         if marked:
             self.attempt.begin_effect()
 

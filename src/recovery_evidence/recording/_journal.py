@@ -9,8 +9,13 @@ from typing import Self, final
 
 from .._checks import check_int, check_type, wrong_type
 from ._core.model import OperationState
-from ._live.plan import check_identity
+from ._live.attempt import Watcher
+from ._live.plan import check_identity, lease_seconds
 from ._live.predicate import ErrorTypes, Hook, make_predicate
+from ._once.call import Options
+from ._once.decorator import make_decorator
+from ._once.results import Converter
+from ._once.signatures import Decorator
 from ._operation import Operation
 from ._recorder import Describe, OnChange, Recorder
 from ._stores.memory import MemoryStore
@@ -65,6 +70,25 @@ class Journal:
         `on` is exception types, or a hook that is asked only when a retry would be safe.
         """
         return make_predicate(self._recorder, on)
+
+    def once(
+        self,
+        name: Callable[..., str],
+        *watchers: Watcher,
+        intent: Callable[..., str | None] | None = None,
+        lease: float | timedelta | None = None,
+        find: Callable[..., object] | None = None,
+        void: Callable[..., object] | None = None,
+        converter: Converter | None = None,
+    ) -> Decorator:
+        """Gate a function, sync or async. A later call with the same name gives the stored result.
+
+        `name` and `intent` are functions of the call's arguments. `find` and `void` are as for
+        `Operation.reconcile`, and get those arguments after the snapshot. A return completes the
+        operation. It never retries and never waits.
+        """
+        options = Options(self._recorder, name, intent, watchers, lease_seconds(lease), find, void)
+        return make_decorator(options, converter)
 
     def counts(self) -> dict[OperationState, int]:
         """The number of operations in each state."""

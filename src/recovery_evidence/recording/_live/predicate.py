@@ -76,8 +76,10 @@ def _only_member(error: BaseException) -> BaseException:
 
 def _is_failure(error: BaseException, named: tuple[type, ...]) -> bool:
     """Some time limits, such as gevent's, are no `Exception`. They count if they were named."""
-    if isinstance(error, AttemptRefusedError) or raised.asks_to_stop(error):
+    if raised.asks_to_stop(error):
         return False
+    if isinstance(error, AttemptRefusedError):
+        return raised.was_freed(error)  # such as a refused repeat, whose first request is void
     if isinstance(error, BaseExceptionGroup) and not isinstance(error, Exception):
         return False  # it may hold a cancellation
     return isinstance(error, (Exception, *named))

@@ -1,4 +1,4 @@
-"""What recording reads from an exception, and the one thing that it writes on one."""
+"""What recording reads from an exception, and the little that it writes on one."""
 
 from collections.abc import Iterable, Iterator
 
@@ -9,6 +9,7 @@ from .._errors import Interrupted
 
 # The link lives on the exception, so that a journal holds on to no exception or frame.
 _LINK = "_recovery_evidence_attempts"
+_FREED = "_recovery_evidence_freed"
 
 # By name, since we import few of their libraries. Some are an `Exception`, as Temporal's is.
 _CANCELLATIONS = ("CancelledError", "Cancelled", "GreenletExit")
@@ -51,6 +52,15 @@ def link(error: BaseException, claim: Claim) -> None:
     """Note an attempt that `error` ended."""
     if (entry := (claim.operation, claim.token)) not in links(error):
         vars(error)[_LINK] = (*links(error), entry)[-MAX_NESTING:]
+
+
+def note_freed(error: BaseException) -> None:
+    """`once` has reconciled the quarantine that `error` made, and the operation is ready."""
+    vars(error)[_FREED] = True
+
+
+def was_freed(error: BaseException) -> bool:
+    return _FREED in vars(error)
 
 
 def links(error: BaseException) -> tuple[tuple[str, int], ...]:

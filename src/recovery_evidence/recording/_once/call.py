@@ -1,0 +1,133 @@
+"""One call of a function under `once`: its gate, and what follows a refusal or a failure."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from ... import Cause
+from .._core.model import OperationState
+from .._errors import AlreadyCompletedError, JournalError, QuarantinedError
+from .._live import raised
+from .._live.attempt import Attempt, Watcher, owner_of
+from .._live.gate import Gate, latest_owner
+from .._live.plan import Plan, check_identity
+from .._reconcile import Reconciled, reconcile
+from .._recorder import Recorder, logger
+from .._snapshot import Found
+from .results import Form
+
+
+class Options(NamedTuple):
+    """What the decorator was given."""
+
+    recorder: Recorder
+    name: Callable[..., str]
+    intent: Callable[..., str | None] | None
+    watchers: tuple[Watcher, ...]
+    lease_seconds: float | None
+    find: Callable[..., Any] | None
+    void: Callable[..., Any] | None
+
+
+class Call:
+    """A wrapper enters `gate`, and gives `keep` the function's result or `handle` its error."""
+
+    def __init__(
+        self, options: Options, form: Form, arguments: tuple[Any, ...], keywords: dict[str, Any]
+    ) -> None:
+        self._name = options.name(*arguments, **keywords)
+        intent = options.intent(*arguments, **keywords) if options.intent else None
+        check_identity(self._name, intent)
+        plan = Plan(self._name, intent, None, options.lease_seconds, options.watchers, True)
+        self.gate = Gate(options.recorder, plan)
+        self.answer: Found[Any] | None = None
+        self._options = options
+        self._form = form
+        self._arguments = arguments
+        self._keywords = keywords
+        self._has_reconciled = False
+
+    def keep(self, attempt: Attempt, result: Any) -> Any:
+        """Have the attempt's end complete the operation, and store the result in the same write."""
+        owner = owner_of(attempt)
+        is_unfinished = inspect.isgenerator(result) or inspect.isasyncgen(result)
+        if is_unfinished or (owner.blocking and inspect.isawaitable(result)):
+            if inspect.iscoroutine(result):
+                result.close()
+            raise TypeError(
+                f"once: the function returned a {type(result).__name__}, whose work would run "
+                "outside the attempt; put `once` on the `def` or `async def` that does the work"
+            )
+        owner.result, owner.returned = self._as_receipt(result), True
+        return result
+
+    async def handle(self, error: Exception, blocking: bool) -> bool:
+        """False if the error stands. Otherwise return `answer`, or without one, enter again."""
+        owner = latest_owner(self.gate)
+        if owner is not None and owner.was_claimed:
+            if owner.left_quarantine and not raised.asks_to_stop(error):
+                await self._after_own_failure(error, blocking)
+        elif isinstance(error, AlreadyCompletedError):
+            self.answer = self._from_receipt(error.receipt)
+        elif isinstance(error, QuarantinedError) and not self._has_reconciled:
+            return await self._after_refusal(error, blocking)
+        return self.answer is not None
+
+    async def _after_refusal(self, refusal: QuarantinedError, blocking: bool) -> bool:
+        try:
+            stored, self.answer = await self._reconcile(blocking)
+        except JournalError:
+            raise
+        except Exception as failure:
+            self._note_failure(refusal, failure)
+            return False
+        return stored.record.state is not OperationState.QUARANTINED
+
+    async def _after_own_failure(self, error: Exception, blocking: bool) -> None:
+        try:
+            stored, self.answer = await self._reconcile(blocking)
+        except Exception as failure:
+            self._note_failure(error, failure)
+            return
+        if stored.record.state is OperationState.READY:
+            raised.note_freed(error)
+        elif stored.record.state is OperationState.COMPLETED and self.answer is None:
+            self.answer = self._from_receipt(stored.record.receipt)
+
+    async def _reconcile(self, blocking: bool) -> Reconciled:
+        self._has_reconciled = True
+        options = self._options
+        find, void = self._with_arguments(options.find), self._with_arguments(options.void)
+        return await reconcile(options.recorder, self._name, find, void, self._as_receipt, blocking)
+
+    def _with_arguments(self, hook: Callable[..., Any] | None) -> Callable[[Any], Any] | None:
+        if hook is None:
+            return None
+        return lambda snapshot: hook(snapshot, *self._arguments, **self._keywords)
+
+    def _note_failure(self, error: Exception, failure: Exception) -> None:
+        """The caller still gets `error`. Only `describe` may let the failure's text out."""
+        if raised.asks_to_stop(failure):
+            raise failure
+        problem = self._in_words(failure)
+        logger.error("operation %r could not be reconciled: %s", self._name, problem)
+        vars(error).setdefault("__notes__", []).append(f"Reconciling failed too: {problem}")
+
+    def _as_receipt(self, result: Any) -> str | None:
+        try:
+            return self._form.dump(result)
+        except Exception as failure:  # the work is done, and must still count as done
+            problem = self._in_words(failure)
+            logger.error("operation %r completes without its result: %s", self._name, problem)
+            return None
+
+    def _from_receipt(self, receipt: str | None) -> Found[Any] | None:
+        try:
+            return Found(self._form.load(receipt))
+        except Exception:
+            return None
+
+    def _in_words(self, failure: Exception) -> str:
+        cause = Cause.from_exception(failure, describe=self._options.recorder.describe)
+        message = "" if cause.message is None else f" {cause.message!r}"
+        return f"{cause.name}{message} at {cause.stack[-1]}"

@@ -1,0 +1,104 @@
+"""How a function's result becomes a receipt and comes back. Its return annotation decides."""
+
+import inspect
+import json
+import typing
+from collections.abc import Callable
+from decimal import Decimal
+from functools import cache, partial
+from types import NoneType, SimpleNamespace
+from typing import Any, NamedTuple, NoReturn
+from uuid import UUID
+
+import cattrs
+import cattrs.preconf.json
+from typing_extensions import Format, get_annotations
+
+from ... import wire
+from ..._bounds import MAX_RECEIPT_CHARS
+from ..._checks import check_text, wrong_type
+
+Converter = cattrs.BaseConverter
+
+
+class Form(NamedTuple):
+    """Either function may raise any `Exception` for a value or a receipt that does not fit."""
+
+    dump: Callable[[Any], str | None]
+    load: Callable[[str | None], Any]
+
+
+def form_of(function: Callable[..., Any], converter: Converter | None) -> Form:
+    """A `NameError` means that the annotation names something which is not defined yet."""
+    result = _return_type(function)
+    if result is NoneType:
+        return Form(lambda _: None, lambda _: None)
+    if result is str:
+        return Form(_as_text, _as_text)
+    converter = converter or _default_converter()
+    try:
+        if converter.get_structure_hook(result) is cattrs.fns.raise_error:
+            _unsupported(result)
+    except cattrs.StructureHandlerNotFoundError as error:
+        raise TypeError(
+            f"once: cannot store a result of type {result!r}, as cattrs has no hook for "
+            f"{error.type_!r}; pass a `converter` that has one"
+        ) from None
+    return Form(partial(_dump, converter, result), partial(_load, converter, result))
+
+
+def _return_type(function: Callable[..., Any]) -> Any:
+    # The parameters' annotations are left alone: they may name what only a type checker imports.
+    function = inspect.unwrap(function)
+    annotation = get_annotations(function, format=Format.FORWARDREF).get("return", Any)
+    only_return = SimpleNamespace(__annotations__={"return": annotation})
+    names = getattr(function, "__globals__", {})
+    return typing.get_type_hints(only_return, names, include_extras=True)["return"]
+
+
+def _as_text(value: Any) -> str:
+    check_text("result", value, MAX_RECEIPT_CHARS)
+    text: str = value
+    return text
+
+
+def _dump(converter: Converter, result: Any, value: Any) -> str:
+    data = converter.unstructure(value, unstructure_as=result)
+    receipt = _as_text(json.dumps(data, ensure_ascii=False, separators=(",", ":")))
+    # Without a type to read it by, an object would come back as a dict.
+    if _load(converter, result, receipt) != value and result is Any:
+        raise ValueError("it would come back as something else: annotate the return type")
+    return receipt
+
+
+def _load(converter: Converter, result: Any, receipt: str | None) -> Any:
+    data = json.loads(_as_text(receipt))
+    value = converter.structure(data, result)
+    # cattrs would read any text or mapping as a list, by iterating over it.
+    if type(value) in (list, tuple, set, frozenset) and type(data) is not list:
+        wrong_type("receipt", data, "a JSON array")
+    return value
+
+
+@cache
+def _default_converter() -> Converter:
+    """cattrs for JSON, but without coercion: by default it reads "false" as True."""
+    converter = cattrs.preconf.json.make_converter(structure_fallback_factory=_unsupported)
+    for cls in (bool, int, str):
+        converter.register_structure_hook(cls, partial(_exactly, (cls,)))
+    converter.register_structure_hook(float, partial(_exactly, (float, int)))
+    for text_like in (Decimal, UUID):
+        converter.register_unstructure_hook(text_like, str)
+        converter.register_structure_hook(text_like, lambda text, cls: cls(_as_text(text)))
+    wire.configure_converter(converter)
+    return converter
+
+
+def _exactly(accepted: tuple[type, ...], value: Any, cls: type) -> Any:
+    if type(value) not in accepted:
+        wrong_type("receipt", value, cls.__name__)
+    return cls(value)
+
+
+def _unsupported(cls: Any) -> NoReturn:
+    raise cattrs.StructureHandlerNotFoundError("no hook", cls)
