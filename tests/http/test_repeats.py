@@ -283,4 +283,4 @@ def test_ended_attempts_are_not_kept(journal, given):
                     client.send(request)
     del request
     gc.collect()
-    assert len(requests) <= (20 if given == "manual" else 0)
+    assert len(requests) == 0

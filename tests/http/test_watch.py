@@ -22,10 +22,12 @@ def test_a_request_outside_an_open_attempt_is_refused_unsent(client, serve, oper
         leftover = contextvars.copy_context()
     fenced = Worker(operation, watcher)
     recover(operation, attempt=2)
-    for context in (contextvars.Context(), leftover, fenced.context):
+    name = operation.name
+    for context, named in ((contextvars.Context(), None), (leftover, name), (fenced.context, name)):
         for method in ("GET", "POST"):
-            with pytest.raises(AttemptSealedError):
+            with pytest.raises(AttemptSealedError) as caught:
                 context.run(client.send, method, server.url)
+            assert caught.value.operation == named
     assert (server.seen, operation.state) == ([], READY)
 
 

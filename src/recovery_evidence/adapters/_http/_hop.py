@@ -5,9 +5,9 @@ from contextlib import ContextDecorator
 from typing import NoReturn
 
 from ... import Cause
-from ...recording import Attempt, AttemptSealedError, Mark, current_attempt
+from ...recording import Attempt, AttemptSealedError, Mark, current_attempt, require_attempt
 from ...recording._for_adapters import refuses_repeats, set_first_cause
-from ._ledger import Ledger, Outgoing, ledgers
+from ._ledger import Ledger, Outgoing, Repeat
 from ._watcher import HttpWatcher, logger
 
 _SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
@@ -28,87 +28,106 @@ class Hop:
         self.status: int | None = None
         self.redirected_from: Hop | None = None
         self._subject = subject
-        self._ledger: Ledger | None = None  # stays None for a harmless request
         self._mark: Mark | None = None
         self._is_admitted = self._is_sent = self._is_refuted = False
-        attempt = current_attempt()
-        ledger = None if attempt is None else ledgers.of_current(attempt)
-        if ledger is not None:
-            ledger.note_request()
+        self._attempt = current_attempt()
+        if self._attempt is not None:
+            self._ledger = Ledger.of(self._attempt)
+            self._ledger.note_request()
         # What follows an upgrade, such as a WebSocket's frames, passes no hook.
-        if not watcher._ask("harmless", subject) or request.upgrades:
-            self._ledger = ledger or _refuse_outside_attempt(None)
+        if watcher._ask("harmless", subject) and not request.upgrades:
+            self._attempt = None  # so that it marks nothing, and needs no ledger
+        elif self._attempt is None:
+            _refuse_outside_attempt(None)
 
     @property
     def may_have_acted(self) -> bool:
         return self._mark is not None and not self._is_refuted
 
+    # Before it leaves.
+
     def admit(self) -> None:
         """Refuse a repeat. `mark` does so too, but by then the client may have connected."""
-        ledger, watcher = self._ledger, self.watcher
-        if ledger is not None and not self._is_admitted:
-            repeat = ledger.find_repeat(self.request)
-            if repeat is not None and not self._is_repeatable(repeat.has_same_key):
-                attempt = ledger.attempt
-                is_strict = (
-                    watcher._always_refuses_repeats or watcher._hooks["repeatable"] is not None
-                )
-                if is_strict or refuses_repeats(attempt):
-                    set_first_cause(attempt, repeat.failure)
-                    _refuse(
-                        f"a watched client sent nothing, as this request repeats {repeat.ending}, "
-                        "and may have acted; if a repeat is harmless, say so with `repeatable`",
-                        attempt,
-                    )
-                _warn_of_repeat(ledger, repeat.ending)
+        if self._attempt is not None and not self._is_admitted:
+            repeat = self._ledger.find_repeat(self.request)
+            if repeat is not None:
+                self._judge(repeat, self._attempt)
         self.skip_admission()
 
     def skip_admission(self) -> None:
         self._is_admitted = True
         self._subject = None  # a request that holds its hop would otherwise be a cycle
 
+    def _judge(self, repeat: Repeat, attempt: Attempt) -> None:
+        watcher = self.watcher
+        if watcher._hooks["repeatable"] is not None:
+            if watcher._ask("repeatable", self._subject):
+                return
+        elif repeat.has_same_key or self.request.method in _SAFE_METHODS:
+            return
+        elif not watcher._always_refuses_repeats and not refuses_repeats(attempt):
+            self._warn_once(repeat)
+            return
+        set_first_cause(attempt, repeat.failure)
+        _refuse(
+            f"a watched client sent nothing, as this request repeats {repeat.ending}, "
+            "and may have acted; if a repeat is harmless, say so with `repeatable`",
+            attempt,
+        )
+
+    def _warn_once(self, repeat: Repeat) -> None:
+        if not self._ledger.has_warned:
+            self._ledger.has_warned = True
+            logger.warning(
+                "%r sends a request that repeats %s, so it may act twice. To refuse such repeats, "
+                "give watch() a `repeatable` that answers False for them",
+                self._attempt,
+                repeat.ending,
+            )
+
     def set_astray(self, is_astray: bool) -> None:
         """A hop that is still astray at the attempt's end counts as a mark."""
-        if self._ledger is not None:
+        if self._attempt is not None:
             (self._ledger.astray.add if is_astray else self._ledger.astray.discard)(self)
 
-    def _is_repeatable(self, has_same_key: bool) -> bool:
-        if self.watcher._hooks["repeatable"] is None:
-            return has_same_key or self.request.method in _SAFE_METHODS
-        return self.watcher._ask("repeatable", self._subject)
-
     def mark(self) -> None:
-        if self._ledger is not None:
-            attempt = self._take_off(self._ledger)
+        if self._attempt is not None and self._take_off():
             try:
-                self._mark = self._mark or attempt.begin_effect()
-            except BaseException:
-                self.landed()
-                raise
-            self._require_open(attempt)
+                self._mark = self._attempt.begin_effect()
+            finally:
+                self._after_marking()
 
     async def amark(self) -> None:
         """Once there is a mark, this never yields to other tasks."""
-        if self._ledger is not None:
-            attempt = self._take_off(self._ledger)
+        if self._attempt is not None and self._take_off():
             try:
-                self._mark = self._mark or attempt.begin_effect()
-            except BaseException:
-                self.landed()
-                raise
-            self._require_open(attempt)  # it may have ended while its mark was being written
+                self._mark = await self._attempt.abegin_effect()
+            finally:
+                self._after_marking()
 
-    def _take_off(self, ledger: Ledger) -> Attempt:
-        ledger.astray.discard(self)
+    def _take_off(self) -> bool:
+        """Whether it still needs a mark."""
+        self._ledger.astray.discard(self)
         self.admit()
-        ledger.in_flight.add(self)  # before the check, so that the attempt's end misses neither
-        self._require_open(ledger.attempt)
-        return ledger.attempt
+        self._ledger.in_flight.add(self)  # before the check, so that an end misses neither
+        self._require_open()
+        return self._mark is None
 
-    def _require_open(self, attempt: Attempt) -> None:
-        if current_attempt() is not attempt:
+    def _after_marking(self) -> None:
+        if self._mark is None:
             self.landed()
-            _refuse_outside_attempt(attempt)
+        elif not self._ledger.has_succeeded:
+            # The attempt may have ended during the write. If it succeeded, then this very mark
+            # completes its operation, so the request must go.
+            self._require_open()
+
+    def _require_open(self) -> None:
+        if not self._is_open():
+            self.landed()
+            _refuse_outside_attempt(self._attempt)
+
+    def _is_open(self) -> bool:
+        return self._attempt is not None and current_attempt() is self._attempt
 
     def before_first_byte(self) -> None:
         self._count_send()
@@ -120,7 +139,7 @@ class Hop:
 
     def _count_send(self) -> None:
         # This comes before the mark, as a transport may send twice at the same time.
-        if self._is_sent and self._ledger is not None:
+        if self._is_sent and self._attempt is not None:
             self.refuse_resend()
         self._is_sent = True
 
@@ -128,12 +147,14 @@ class Hop:
         _refuse(
             "a watched client was stopped from sending a request again; that comes from retries in "
             "its transport or middleware, or from an HTTP/2 server that closed the connection",
-            None if self._ledger is None else self._ledger.attempt,
+            self._attempt,
         )
+
+    # After it has left.
 
     def landed(self) -> None:
         """The client has stopped sending, with or without a response."""
-        if self._ledger is not None:
+        if self._attempt is not None:
             self._ledger.in_flight.discard(self)
 
     def is_interim(self, status: int) -> bool:
@@ -171,20 +192,17 @@ class Hop:
         finally:  # a cancellation undoes that mark, but the request has left, so this marks again
             self.answered(subject, status, saw_every_send=saw_every_send and not is_hidden)
 
+    def _was_hidden(self) -> bool:
+        """Whether something that we did not expect kept the first byte from us."""
+        self.skip_admission()  # it is too late to refuse
+        return self._mark is None and self._is_open()
+
     def _refute_if_promised(self, subject: object) -> None:
         if self._mark is None or self.watcher._hooks["not_processed"] is None:
             return
         if self._is_open() and self.watcher._ask("not_processed", subject):
             self._mark.refute()
             self._is_refuted = True
-
-    def _was_hidden(self) -> bool:
-        """Whether something that we did not expect kept the first byte from us."""
-        self.skip_admission()  # it is too late to refuse
-        return self._mark is None and self._is_open()
-
-    def _is_open(self) -> bool:
-        return self._ledger is not None and current_attempt() is self._ledger.attempt
 
     def failed(self, failure: Cause | BaseException) -> None:
         """Puts this request in doubt if its mark stands, and likewise those that led to it."""
@@ -208,7 +226,7 @@ class Hop:
             hop = hop.redirected_from
 
     def _doubt(self, failure: Cause | BaseException) -> None:
-        if self._ledger is not None and self.may_have_acted:
+        if self.may_have_acted:
             self._ledger.doubt(self.request, failure)
 
 
@@ -225,22 +243,16 @@ class _NotingFailure(ContextDecorator):
             self._hop.failed(error)
 
 
-def _warn_of_repeat(ledger: Ledger, ending: str) -> None:
-    if not ledger.has_warned:
-        ledger.has_warned = True
-        logger.warning(
-            "%r sends a request that repeats %s, so it may act twice. To refuse such repeats, "
-            "give watch() a `repeatable` that answers False for them",
-            ledger.attempt,
-            ending,
-        )
-
-
-def _refuse_outside_attempt(ended: Attempt | None) -> NoReturn:
-    _refuse(
+def _refuse_outside_attempt(attempt: Attempt | None) -> NoReturn:
+    operation: str | None
+    try:
+        operation = (attempt or require_attempt()).id.operation
+    except AttemptSealedError as refusal:  # it names the ended attempt that left this work behind
+        operation = refusal.operation
+    raise AttemptSealedError(
         "a watched client sent nothing, as no attempt is open in this context; open one, "
         "carry the context into this thread, or exempt the request with `harmless`",
-        ended,
+        operation,
     )
 
 

@@ -1,8 +1,9 @@
 """What one attempt remembers of its requests, whichever watched clients sent them."""
 
 import threading
+import weakref
 from contextlib import suppress
-from contextvars import Context, ContextVar, Token, copy_context
+from contextvars import ContextVar, Token
 from hashlib import sha256
 from typing import Any, NamedTuple, Self
 from urllib.parse import urlsplit
@@ -10,7 +11,7 @@ from urllib.parse import urlsplit
 from ... import Cause
 from ..._bounds import MAX_REQUESTS_IN_DOUBT
 from ..._locking import locked
-from ...recording import Attempt, current_attempt
+from ...recording import Attempt, AttemptSealedError
 
 
 class Outgoing(NamedTuple):
@@ -62,16 +63,43 @@ class Ledger:
     """
 
     def __init__(self, attempt: Attempt) -> None:
-        self.attempt = attempt
         self.in_flight: set[object] = set()
         self.astray: set[object] = set()  # requests that may have left past our hook
         self.saw_request = False
         self.has_warned = False
+        self.has_succeeded = False
+        self._attempt = weakref.ref(attempt)
         self._token: Token[Ledger | None] | None = None  # while a watcher has it open
         self._doubts: dict[str, _Doubts] = {}  # "own" and "inner", each once there is one
         self._outers: tuple[Ledger, ...] = ()
         if (around := _innermost.get()) is not None:
-            self._outers = tuple(each for each in (around, *around._outers) if each._token)
+            self._outers = tuple(each for each in (around, *around._outers) if each._is_live())
+
+    @classmethod
+    def of(cls, attempt: Attempt) -> "Ledger":
+        """A client also marks attempts that were not given its watcher, so any can have one."""
+        return _ledgers.get(attempt) or _ledgers.setdefault(attempt, cls(attempt))
+
+    def open(self) -> bool:
+        """True for the attempt's first watcher alone. It exits last, and must call `close`."""
+        if self._token is not None:
+            return False
+        self._token = _innermost.set(self)
+        return True
+
+    def close(self) -> None:
+        token, self._token, self._doubts = self._token, None, {}
+        assert token is not None
+        with suppress(ValueError):  # a generator may end its block in another context
+            _innermost.reset(token)
+
+    def _is_live(self) -> bool:
+        """A signal's exception can skip `close`, so we ask the attempt itself."""
+        if (attempt := self._attempt()) is not None:
+            with suppress(AttemptSealedError):
+                attempt.report()  # which reports nothing, and raises once it has ended
+                return True
+        return False
 
     def note_request(self) -> None:
         for ledger in (self, *self._outers):
@@ -79,9 +107,11 @@ class Ledger:
 
     def doubt(self, request: Outgoing, failure: Cause | BaseException) -> None:
         digests = _Digests.of(request)
-        self._doubts.setdefault("own", _Doubts()).add(digests, failure)
-        for outer in self._outers:
-            outer._doubts.setdefault("inner", _Doubts()).add(digests, failure)
+        cause = failure if isinstance(failure, Cause) else Cause.from_exception(failure)
+        for ledger in (self, *self._outers):
+            doubts = ledger._doubts.setdefault("own" if ledger is self else "inner", _Doubts())
+            # An exception's frames hold the attempt, which only `close` would then let go.
+            doubts.add(digests, cause, failure if ledger._token else cause)
 
     def find_repeat(self, request: Outgoing) -> Repeat | None:
         books = list(self._doubts.values())
@@ -107,10 +137,9 @@ class _Doubts:
         self._count = 0
 
     @locked
-    def add(self, request: _Digests, failure: Cause | BaseException) -> None:
+    def add(self, request: _Digests, cause: Cause, failure: Cause | BaseException) -> None:
         if request in self._causes.get(request.target, ()):
             return
-        cause = failure if isinstance(failure, Cause) else Cause.from_exception(failure)
         if self._count >= MAX_REQUESTS_IN_DOUBT:
             self._overflow = self._overflow or cause
         else:
@@ -136,53 +165,7 @@ class _Doubts:
         return Repeat(ending, self._overflow, has_same_key=False)
 
 
-class _Ledgers:
-    """The ledger of each open attempt."""
-
-    def __init__(self) -> None:
-        self._by_attempt: dict[Attempt, Ledger] = {}
-        # A client also marks attempts that were not given its watcher. Nothing tells us of their
-        # end, so we keep a context in which to ask, and sweep whenever their number has doubled.
-        self._unwatched: dict[Attempt, Context] = {}
-        self._sweep_above = 0
-
-    def of_current(self, attempt: Attempt) -> Ledger:
-        ledger = self._by_attempt.get(attempt)
-        if ledger is None:
-            if len(self._unwatched) > self._sweep_above:
-                self._sweep()
-            ledger = self._by_attempt.setdefault(attempt, Ledger(attempt))
-            self._unwatched[attempt] = copy_context()
-        return ledger
-
-    def _sweep(self) -> None:
-        for attempt, context in self._unwatched.copy().items():
-            if context.copy().run(current_attempt) is not attempt:
-                self._forget(attempt)
-        self._sweep_above = 2 * len(self._unwatched)
-
-    def _forget(self, attempt: Attempt) -> None:
-        self._by_attempt.pop(attempt, None)
-        self._unwatched.pop(attempt, None)
-
-    def open(self, attempt: Attempt) -> Ledger | None:
-        """Only an attempt's first watcher gets the ledger. It exits last, and must close it."""
-        ledger = self._by_attempt.get(attempt) or Ledger(attempt)
-        if ledger._token is not None:
-            return None
-        self._by_attempt[attempt] = ledger
-        ledger._token = _innermost.set(ledger)
-        return ledger
-
-    def close(self, ledger: Ledger) -> None:
-        token, ledger._token = ledger._token, None
-        self._forget(ledger.attempt)
-        assert token is not None
-        with suppress(ValueError):  # a generator may end its block in another context
-            _innermost.reset(token)
-
-
-ledgers = _Ledgers()
+_ledgers: weakref.WeakKeyDictionary[Attempt, Ledger] = weakref.WeakKeyDictionary()
 _innermost: ContextVar[Ledger | None] = ContextVar("recovery_evidence.ledger", default=None)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from ... import CleanupFacts, InterruptionKind
 from ...recording import Attempt, AttemptSealedError, current_attempt
 from ...recording._for_adapters import was_ever_marked, watchers_of
-from ._ledger import Ledger, ledgers
+from ._ledger import Ledger
 
 Hook = Callable[[Any], bool]
 
@@ -70,7 +70,8 @@ class HttpWatcher:
             raise RuntimeError("the client's hook was removed after watch(), so it cannot mark")
         self._prepare()
         attempt.promise_marks()
-        ledger = ledgers.open(attempt)
+        ledger = Ledger.of(attempt)
+        is_first = ledger.open()
         try:
             yield
         except Exception as error:
@@ -78,23 +79,20 @@ class HttpWatcher:
                 attempt.report(kind=InterruptionKind.TIMEOUT)
             raise
         finally:
-            if ledger is not None:
-                ledgers.close(ledger)
+            if is_first:
+                ledger.close()
                 if ledger.in_flight:
                     attempt.report(cleanup=_STILL_SENDING)
             # Requests may have left unseen, or, if a generator changed context, marked another.
-            went_unseen = not self._is_installed() or (ledger is not None and ledger.astray)
-            if went_unseen or current_attempt() is not attempt:
+            if not self._is_installed() or ledger.astray or current_attempt() is not attempt:
                 with suppress(AttemptSealedError):  # raised during an exit, but the mark counts
                     attempt.begin_effect()
-        if ledger is not None:
-            _warn_if_blind(ledger)
+        ledger.has_succeeded = True
+        if is_first and not ledger.saw_request and not was_ever_marked(attempt):
+            _warn_of_silence(attempt)
 
 
-def _warn_if_blind(ledger: Ledger) -> None:
-    attempt = ledger.attempt
-    if ledger.saw_request or was_ever_marked(attempt):
-        return
+def _warn_of_silence(attempt: Attempt) -> None:
     if all(isinstance(watcher, HttpWatcher) for watcher in watchers_of(attempt)):
         logger.warning(
             "%r succeeded, but its watched clients saw no request. If it sent through another "

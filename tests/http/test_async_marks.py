@@ -1,0 +1,145 @@
+"""A mark waits for a locked journal off the event loop, and nothing leaves before it is stored."""
+
+import subprocess
+import sys
+from contextlib import AsyncExitStack, suppress
+
+import aiohttp
+import anyio
+import httpx
+import httpx2
+import pytest
+
+from recovery_evidence.adapters import aiohttp as aiohttp_adapter
+from recovery_evidence.adapters import httpx as httpx_adapter
+from recovery_evidence.recording import AttemptSealedError, SqliteJournal
+from recovery_evidence.recording._for_adapters import was_ever_marked
+from tests.support.journals import COMPLETED, QUARANTINED, READY
+
+RIVAL = """
+import sqlite3, sys
+db = sqlite3.connect(sys.argv[1], isolation_level=None)
+for statement in sys.stdin:
+    db.execute(statement)
+    print(flush=True)"""
+
+CLIENTS = {
+    "httpx": lambda: httpx.AsyncClient(trust_env=False, verify=False),
+    "httpx2": lambda: httpx2.AsyncClient(trust_env=False, verify=False),
+    "marks at once": lambda: httpx.AsyncClient(trust_env=False, verify=False, http2=True),
+    "aiohttp": aiohttp.ClientSession,
+}
+CASES = [(name, loop) for name in CLIENTS for loop in ("asyncio", "trio")]
+CASES.remove(("aiohttp", "trio"))
+AT_THE_FIRST_BYTE = [case for case in CASES if case[0] != "marks at once"]
+
+
+@pytest.fixture
+def journal(path):
+    return SqliteJournal(path)
+
+
+@pytest.fixture
+def rival(path, journal):
+    """Runs a statement on the journal's file, in another process."""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-S", "-c", RIVAL, path], **pipes) as process:
+
+        def execute(statement):
+            print(statement, file=process.stdin, flush=True)
+            assert process.stdout.readline() == "\n"
+
+        yield execute
+
+
+@pytest.fixture(params=CASES, ids=" on ".join)
+def run(request):
+    """Runs `main(client, watcher, tasks)` on a loop."""
+    name, loop = request.param
+
+    async def start(main):
+        async with AsyncExitStack() as stack:
+            client = await stack.enter_async_context(CLIENTS[name]())
+            watcher = (aiohttp_adapter if name == "aiohttp" else httpx_adapter).watch(client)
+            await main(client, watcher, await stack.enter_async_context(anyio.create_task_group()))
+
+    return lambda main: anyio.run(start, main, backend=loop)
+
+
+async def until_it_is_marking(attempt):
+    """A mark that blocked the loop would keep this from returning until the mark had failed."""
+    while not was_ever_marked(attempt):
+        await anyio.sleep(0.005)
+    await anyio.sleep(0.05)
+
+
+def test_other_tasks_run_on_while_a_mark_waits(run, rival, serve, operation):
+    server = serve()
+
+    async def unlock(attempt):
+        await until_it_is_marking(attempt)
+        assert server.seen == []
+        rival("ROLLBACK")
+
+    async def main(client, watcher, tasks):
+        async with operation.attempt(watcher) as attempt:
+            rival("BEGIN IMMEDIATE")
+            tasks.start_soon(unlock, attempt)
+            await client.post(server.url)
+
+    run(main)
+    assert (operation.state, server.commits) == (COMPLETED, 1)
+
+
+def test_a_task_cancelled_during_its_mark_leaves_the_operation_ready(run, rival, serve, operation):
+    server = serve()
+
+    async def cancel(attempt, scope):
+        await until_it_is_marking(attempt)
+        scope.cancel()
+        await anyio.sleep(0.02)
+        rival("ROLLBACK")
+
+    async def main(client, watcher, tasks):
+        with anyio.CancelScope() as scope:
+            async with operation.attempt(watcher) as attempt:
+                rival("BEGIN IMMEDIATE")
+                tasks.start_soon(cancel, attempt, scope)
+                await client.post(server.url)
+        assert (scope.cancelled_caught, operation.state, server.seen) == (True, READY, [])
+        async with operation.attempt(watcher):
+            await client.post(server.url)
+
+    run(main)
+    assert (operation.state, server.commits) == (COMPLETED, 1)
+
+
+@pytest.mark.parametrize("run", AT_THE_FIRST_BYTE, indirect=True, ids=" on ".join)
+@pytest.mark.parametrize(
+    ("fails", "state", "commits"), [(True, QUARANTINED, 0), (False, COMPLETED, 1)]
+)
+def test_a_block_that_ends_during_a_mark_sends_only_if_it_succeeded(
+    run, rival, serve, operation, fails, state, commits
+):
+    server = serve()
+
+    async def post(client):
+        with suppress(AttemptSealedError):
+            await client.post(server.url)
+
+    async def unlock():
+        await anyio.sleep(0.02)
+        rival("ROLLBACK")
+
+    async def main(client, watcher, tasks):
+        with suppress(OSError):
+            async with operation.attempt(watcher) as attempt:
+                rival("BEGIN IMMEDIATE")
+                tasks.start_soon(post, client)
+                await until_it_is_marking(attempt)
+                tasks.start_soon(unlock)
+                if fails:
+                    raise OSError
+
+    run(main)
+    assert (operation.state, server.commits) == (state, commits)
