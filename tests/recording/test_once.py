@@ -154,7 +154,7 @@ def test_a_return_completes_with_or_without_a_mark_and_is_replayed(once, operati
         (Any, {"a": [1, None]}, '{"a":[1,null]}'),
         (dict[str, Any], {"a": [1]}, '{"a":[1]}'),
         (dict[int, str], {1: "a"}, '{"1":"a"}'),
-        (dict[bool, float], {}, "{}"),
+        (dict[bool, float], {True: 1.5}, '{"true":1.5}'),
         (tuple[int, ...], (1, 2), "[1,2]"),
         (set[int], {1}, "[1]"),
         (Literal["a"], "a", '"a"'),

@@ -3,7 +3,7 @@
 import inspect
 import json
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from decimal import Decimal
 from functools import cache, partial
 from types import NoneType, SimpleNamespace
@@ -87,6 +87,7 @@ def _default_converter() -> Converter:
     for cls in (bool, int, str):
         converter.register_structure_hook(cls, partial(_exactly, (cls,)))
     converter.register_structure_hook(float, partial(_exactly, (float, int)))
+    converter.register_structure_hook_func(_has_number_keys, partial(_load_by_number, converter))
     for text_like in (Decimal, UUID):
         converter.register_unstructure_hook(text_like, str)
         converter.register_structure_hook(text_like, lambda text, cls: cls(_as_text(text)))
@@ -98,6 +99,21 @@ def _exactly(accepted: tuple[type, ...], value: Any, cls: type) -> Any:
     if type(value) not in accepted:
         wrong_type("receipt", value, cls.__name__)
     return cls(value)
+
+
+def _has_number_keys(cls: Any) -> bool:
+    key, *_ = typing.get_args(cls) or (None,)
+    is_mapping = typing.get_origin(cls) in (dict, Mapping)
+    return is_mapping and isinstance(key, type) and issubclass(key, (int, float))
+
+
+def _load_by_number(converter: Converter, data: Any, cls: Any) -> Any:
+    """JSON writes every key as text."""
+    key_type, value_type = typing.get_args(cls)
+    return {
+        converter.structure(json.loads(key), key_type): converter.structure(value, value_type)
+        for key, value in data.items()
+    }
 
 
 def _unsupported(cls: Any) -> NoReturn:
