@@ -5,7 +5,7 @@ import gc
 import tracemalloc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 import httpx
 import pytest
@@ -102,6 +102,23 @@ def test_without_repeatable_a_plain_attempt_lets_it_go_with_one_warning(
     (warning,) = caplog.messages
     assert all(part in warning for part in ("HTTP 502", "`repeatable`", operation.name))
     assert not any(secret in warning for secret in ("s3cret", "127.0.0.1"))
+
+
+@pytest.mark.parametrize("key", [None, "k"])
+def test_under_once_a_repeat_is_refused_unless_it_keeps_its_key(client, serve, journal, key):
+    server = serve("commit, reset")
+
+    @journal.once(lambda: "charge", client.watch())
+    def charge() -> None:
+        fail(client, server.url)
+        client.send("POST", server.url)
+
+    if key:
+        client.set_header("Idempotency-Key", key)
+    with nullcontext() if key else refused():
+        charge()
+    expected = (2, COMPLETED) if key else (1, QUARANTINED)
+    assert (server.commits, journal.operation("charge").state) == expected
 
 
 @pytest.mark.parametrize(

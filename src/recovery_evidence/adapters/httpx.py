@@ -82,12 +82,12 @@ class _Trace:
 
     def __init__(self, passage: _Passage, theirs: Any) -> None:
         self.passage = passage
-        self.theirs: Any = theirs.theirs if isinstance(theirs, _Trace) else theirs
+        self._theirs: Any = theirs._theirs if isinstance(theirs, _Trace) else theirs
 
     def __call__(self, event: str, info: dict[str, Any]) -> Any:
         if event in _FIRST_BYTE and self.passage.is_new_send(info):
             self.passage.hop.before_first_byte()
-        return self.theirs(event, info) if self.theirs else None
+        return self._theirs(event, info) if self._theirs else None
 
 
 class _AsyncTrace(_Trace):
@@ -95,8 +95,8 @@ class _AsyncTrace(_Trace):
     async def __call__(self, event: str, info: dict[str, Any]) -> None:
         if event in _FIRST_BYTE and self.passage.is_new_send(info):
             await self.passage.hop.abefore_first_byte()
-        if self.theirs:
-            await self.theirs(event, info)
+        if self._theirs:
+            await self._theirs(event, info)
 
 
 class _Passage:
@@ -106,7 +106,6 @@ class _Passage:
         self.hop = hop
         self.request = weakref.ref(request)
         self.is_taken = False
-        self.may_send = True
         self._last_send: object = None
         # A client that was given a copy of our hook never takes it, and may send in any way.
         hop.set_astray(True)
@@ -143,11 +142,7 @@ class _Extensions(dict[str, Any]):
     @override
     def get(self, key: str, default: Any = None, /) -> Any:
         value, ours = dict.get(self, key, default), self.trace
-        if key != "trace":
-            return value
-        if value is not ours:
-            return type(ours)(ours.passage, value)
-        return ours if ours.passage.may_send else ours.theirs  # each traced step costs time
+        return value if value is ours or key != "trace" else type(ours)(ours.passage, value)
 
 
 class _Watcher(HttpWatcher):
@@ -232,7 +227,6 @@ class _Watcher(HttpWatcher):
             if not sight.first_byte:
                 hop.mark()
             response = send(request)
-        passage.may_send = not sight.every_send
         try:
             hop.answered(response, response.status_code, saw_every_send=sight.every_send)
         except BaseException:
@@ -281,7 +275,6 @@ class _AsyncWatcher(_Watcher):
             if not sight.first_byte:
                 await hop.amark()
             response = await send(request)
-        passage.may_send = not sight.every_send
         try:
             await hop.aanswered(response, response.status_code, saw_every_send=sight.every_send)
         except BaseException:
