@@ -10,13 +10,13 @@ import subprocess
 import sys
 from functools import partial
 
-from recovery_evidence.recording import MemoryJournal
+from recovery_evidence.recording import MemoryJournal, manual
 from tests.benchmarks.cost import compare, timer
 from tests.support import ROOT
 from tests.support.clients import Httpx, Httpx2, Requests
 
 CALLS = 5
-BATCHES = 100
+BATCHES = 50
 SERVER = """
 import sys
 from tests.support.fault_server import FaultServer
@@ -39,21 +39,15 @@ def in_turns(ours, baseline):
 
 def measure(make, limit, url):
     with make() as watched, make() as plain:
-        post, plain_post = (
-            partial(each.raw.post, url, json={"id": 17}) for each in (watched, plain)
-        )
-        names = map(str, itertools.count())
-        statement = "with journal.operation(next(names)).attempt(watcher): post()"
-        ours = timer(
-            statement,
-            CALLS,
-            journal=MemoryJournal(),
-            names=names,
-            watcher=watched.watch(),
-            post=post,
-        )
-        title = f"{make.__name__.lower()} request in an attempt / unwatched"
-        compare(title, limit, *in_turns(ours, timer(plain_post, CALLS)))
+        post, plain_post = (partial(c.raw.post, url, json={"id": 17}) for c in (watched, plain))
+        names = {"journal": MemoryJournal(), "names": map(str, itertools.count())}
+        attempt = "with journal.operation(next(names)).attempt(watcher) as attempt: "
+        ours = timer(attempt + "post()", CALLS, watcher=watched.watch(), post=post, **names)
+        by_hand = attempt + "attempt.begin_effect(); post()"
+        attempt_alone = timer(by_hand, CALLS, watcher=manual, post=plain_post, **names)
+        baseline, name = timer(plain_post, CALLS), make.__name__.lower()
+        compare(f"watched {name} in an attempt / unwatched", limit, *in_turns(ours, baseline))
+        compare("  the same, marked by hand / unwatched", None, *in_turns(attempt_alone, baseline))
 
 
 if __name__ == "__main__":
