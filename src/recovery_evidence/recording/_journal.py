@@ -5,7 +5,9 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from datetime import timedelta
-from typing import Self, final
+from typing import Any, Concatenate, ParamSpec, Self, final, overload
+
+from typing_extensions import TypeVar
 
 from .._checks import check_int, check_type, wrong_type
 from ._core.model import OperationState
@@ -15,12 +17,17 @@ from ._live.predicate import ErrorTypes, Hook, make_predicate
 from ._once.call import Options
 from ._once.decorator import make_decorator
 from ._once.results import Converter
-from ._once.signatures import Decorator
+from ._once.signatures import Decorator, DecoratorWithHooks
 from ._operation import Operation
 from ._recorder import Describe, OnChange, Recorder
+from ._snapshot import Snapshot
 from ._stores.memory import MemoryStore
 from ._stores.protocol import Store
 from ._stores.sqlite.store import SqliteStore
+
+_P = ParamSpec("_P")
+_Find = TypeVar("_Find")
+_Void = TypeVar("_Void", default=bool)
 
 
 class Journal:
@@ -71,6 +78,28 @@ class Journal:
         """
         return make_predicate(self._recorder, on)
 
+    @overload
+    def once(
+        self,
+        name: Callable[..., str],
+        *watchers: Watcher,
+        intent: Callable[..., str | None] | None = None,
+        lease: float | timedelta | None = None,
+        find: None = None,
+        void: None = None,
+        converter: Converter | None = None,
+    ) -> Decorator: ...
+    @overload
+    def once(
+        self,
+        name: Callable[..., str],
+        *watchers: Watcher,
+        intent: Callable[..., str | None] | None = None,
+        lease: float | timedelta | None = None,
+        find: Callable[Concatenate[Snapshot, _P], _Find],
+        void: Callable[Concatenate[Snapshot, _P], _Void] | None = None,
+        converter: Converter | None = None,
+    ) -> DecoratorWithHooks[_P, _Find, _Void]: ...
     def once(
         self,
         name: Callable[..., str],
@@ -80,7 +109,7 @@ class Journal:
         find: Callable[..., object] | None = None,
         void: Callable[..., object] | None = None,
         converter: Converter | None = None,
-    ) -> Decorator:
+    ) -> Any:
         """Gate a function, sync or async. A later call with the same name gives the stored result.
 
         `name` and `intent` are functions of the call's arguments. `find` and `void` are as for
@@ -88,7 +117,7 @@ class Journal:
         operation. It never retries and never waits.
         """
         options = Options(self._recorder, name, intent, watchers, lease_seconds(lease), find, void)
-        return make_decorator(options, converter)
+        return DecoratorWithHooks(make_decorator(options, converter))
 
     def counts(self) -> dict[OperationState, int]:
         """The number of operations in each state."""
