@@ -7,8 +7,9 @@ from functools import partial
 import pytest
 from hypothesis import HealthCheck, settings
 
-from recovery_evidence.recording import MemoryJournal, SqliteJournal
+from recovery_evidence.recording import MemoryJournal, PostgresJournal, SqliteJournal
 from tests.support import GOLDEN, find_chromium
+from tests.support.postgres import PostgresServer, new_schema
 
 DEFAULT_SEED = 0
 DEFAULT_CASES = 100
@@ -61,13 +62,23 @@ def golden(path):
     return shutil.copyfile(GOLDEN / "journal-v1.db", path)
 
 
-DURABLE_KINDS = ["sqlite"]
+@pytest.fixture(scope="session")
+def postgres():
+    """One server for each pytest process. A test that harms its server starts its own."""
+    with PostgresServer() as server:
+        yield server
+
+
+DURABLE_KINDS = ["sqlite", "postgres"]
 
 
 def journal_maker(request):
     """Each journal that it makes for one test has the same place, unless it is in memory."""
     if request.param == "memory":
         return MemoryJournal
+    if request.param == "postgres":
+        url = request.getfixturevalue("postgres").url
+        return partial(PostgresJournal, url, schema=new_schema())
     return partial(SqliteJournal, request.getfixturevalue("path"))
 
 

@@ -23,6 +23,12 @@ MAX_LOCK_WAIT_SECONDS: Final = 10.0
 MAX_BATCH_ROWS: Final = 500  # listed or pruned at a time
 MAX_LOG_BYTES: Final = 1 * _MIB  # SQLite's log is folded into the file past this
 
+MAX_SERVER_WAIT_SECONDS: Final = 10.0  # for one read or write of a PostgreSQL journal
+MAX_COUNT_WAIT_SECONDS: Final = 120.0  # for its `counts`, which reads every row
+MAX_CONNECTIONS: Final = 8  # of one such journal, in one process
+MAX_URL_CHARS: Final = 8192
+MAX_SCHEMA_BYTES: Final = 63  # PostgreSQL would cut a longer name short
+
 MAX_REQUESTS_IN_DOUBT: Final = 1024  # in one attempt; past it, every request counts as a repeat
 
 MAX_OUTPUT_BYTES: Final = 1 * _MIB  # for each of a child's two streams

@@ -1,4 +1,4 @@
-"""Real processes, forks and kills on one SQLite journal."""
+"""Real processes, forks and kills on one durable journal."""
 
 import os
 import random
@@ -48,12 +48,14 @@ def append(path, line):
 
 
 @pytest.mark.parametrize("round_", range(5))
-def test_processes_open_a_new_journal_at_once_and_never_repeat_an_effect(path, tmp_path, round_):
+def test_processes_open_a_new_journal_at_once_and_never_repeat_an_effect(
+    make_durable, tmp_path, round_
+):
     barrier, effects = FORK.Barrier(8, timeout=60), tmp_path / "effects"
 
     def race():
         barrier.wait()
-        journal = SqliteJournal(path)
+        journal = make_durable()
         for name in map(str, range(30)):
             with suppress(AttemptRefusedError), journal.operation(name).attempt():
                 append(effects, name)
@@ -62,8 +64,8 @@ def test_processes_open_a_new_journal_at_once_and_never_repeat_an_effect(path, t
     assert sorted(map(int, effects.read_text().split())) == list(range(30))
 
 
-def test_a_journal_opened_before_a_fork_keeps_its_locks_after_it(path):
-    journal, barrier = SqliteJournal(path), FORK.Barrier(2, timeout=60)
+def test_a_journal_opened_before_a_fork_serves_both_sides_after_it(durable):
+    journal, barrier = durable, FORK.Barrier(2, timeout=60)
     succeed(journal.operation("parent"))
 
     def child():
@@ -75,7 +77,7 @@ def test_a_journal_opened_before_a_fork_keeps_its_locks_after_it(path):
     process = start(child)
     barrier.wait()
     assert journal.operation("before").history[0].pid == process.pid
-    journal.close()  # would delete the log from under a child that only thinks it holds a lock
+    journal.close()  # SQLite would delete the log, if the child only thought that it had a lock
     barrier.wait()
     finish(process)
     assert [each.name for each in journal.operations(COMPLETED)] == ["after", "before", "parent"]
@@ -100,8 +102,8 @@ def test_a_forked_child_can_neither_mark_nor_end_its_parents_attempt(journal, op
 
 @pytest.mark.parametrize("nested", [False, True])
 @pytest.mark.parametrize(("error", "state"), [(OSError(), QUARANTINED), (None, COMPLETED)])
-def test_a_forked_childs_receipt_counts_for_the_parent(path, nested, error, state):
-    journal = SqliteJournal(path)
+def test_a_forked_childs_receipt_counts_for_the_parent(durable, nested, error, state):
+    journal = durable
     worker = Worker(journal.operation("a"))
 
     def child():
@@ -116,8 +118,10 @@ def test_a_forked_childs_receipt_counts_for_the_parent(path, nested, error, stat
     assert journal.operation("a").state is state
 
 
-def test_a_worker_killed_at_random_moments_does_each_effect_at_most_once(path, tmp_path, seed):
-    journal, effects, generator = SqliteJournal(path), tmp_path / "effects", random.Random(seed)
+def test_a_worker_killed_at_random_moments_does_each_effect_at_most_once(
+    make_durable, tmp_path, seed
+):
+    journal, effects, generator = make_durable(), tmp_path / "effects", random.Random(seed)
     effects.touch()
     names = [str(number) for number in range(60)]
 
@@ -135,8 +139,9 @@ def test_a_worker_killed_at_random_moments_does_each_effect_at_most_once(path, t
 
     for _ in range(40):
         process = start(work)
-        time.sleep(generator.uniform(0.002, 0.015))
+        time.sleep(generator.uniform(0.002, 0.030))
         kill(process)
+        journal.release()  # changes nothing, but waits out a write that a server still has in hand
         for operation in journal.operations(RUNNING):
             number, done = len(operation.history), operation.name in effects.read_text().split()
             if recover(operation, number) is QUARANTINED:
@@ -146,7 +151,7 @@ def test_a_worker_killed_at_random_moments_does_each_effect_at_most_once(path, t
     assert effects.read_text().split() == names
     for name in names:  # a client with no state of its own
         with pytest.raises(AlreadyCompletedError) as caught:
-            succeed(SqliteJournal(path, create=False).operation(name))
+            succeed(make_durable(create=False).operation(name))
         assert caught.value.receipt == f"receipt-{name}"
 
 
@@ -204,8 +209,8 @@ def test_a_stale_snapshot_of_a_worker_killed_in_an_open_exchange_quarantines(pat
     assert [journal.operation(name).state for name in ("open", "lost")] == [QUARANTINED, WITHDRAWN]
 
 
-def test_restoring_fences_a_live_owner_and_logs_each_new_quarantine(path, caplog):
-    journal = SqliteJournal(path)
+def test_restoring_fences_a_live_owner_and_logs_each_new_quarantine(durable, caplog):
+    journal = durable
     worker = Worker(journal.operation("a"))
     journal.restored()
     journal.restored()

@@ -41,7 +41,7 @@ def test_every_field_of_a_record_and_its_event_comes_back(store, synced):
     earlier = CLAIM._replace(number=7, token=3)
     held = store.swap(NAME, started, FULL, event._replace(late=earlier), synced)
     read = store.read(NAME)
-    assert read._replace(read_at=0) == held._replace(read_at=0)
+    assert read._replace(read_at=0) == held._replace(read_at=0, seen_synced=False)
     assert (read.record, read.steps, read.claimed_at) == (FULL, 2, started.changed_at)
     assert read.claimed_at <= read.changed_at <= read.read_at
     first, second = store.events(NAME)

@@ -20,6 +20,7 @@ from ._history import AttemptRecord, Note
 from ._journal import Journal, MemoryJournal, SqliteJournal
 from ._live.attempt import Attempt, Mark, Watcher, current_attempt, manual, require_attempt
 from ._live.gate import Gate
+from ._opening import PostgresJournal, open_journal
 from ._operation import Operation
 from ._snapshot import Found, Snapshot
 
@@ -41,6 +42,7 @@ __all__ = [
     "Note",
     "Operation",
     "OperationState",
+    "PostgresJournal",
     "QuarantinedError",
     "Snapshot",
     "SqliteJournal",
@@ -49,6 +51,7 @@ __all__ = [
     "WithdrawnError",
     "current_attempt",
     "manual",
+    "open_journal",
     "require_attempt",
 ]
 

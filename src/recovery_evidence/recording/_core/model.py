@@ -134,6 +134,8 @@ class Stored(NamedTuple):
     claimed_at: float | None = None
     changed_at: float | None = None
     read_at: float = 0.0
+    seen_synced: bool = False
+    """This process saw the write synced. Set by a store whose reads can run ahead of its disks."""
 
     @property
     def revision(self) -> str:

@@ -1,0 +1,54 @@
+"""Finding or creating a journal's tables, and the few transactions of more than one statement."""
+
+from collections.abc import Callable
+
+from ...._bounds import MAX_SERVER_WAIT_SECONDS
+from .connection import Connection, Fault
+from .format import FORMAT, Sql
+
+_CREATION_LOCK = int.from_bytes(b"RcEv")
+
+
+def in_transaction(connection: Connection, work: Callable[[], None]) -> None:
+    """A synced transaction. After an exception the pool closes the connection, which undoes it.
+
+    The timeouts keep one whose client has stalled or given up from holding up the workers.
+    """
+    milliseconds = round(1000 * MAX_SERVER_WAIT_SECONDS / 2)
+    connection.script(
+        f"""BEGIN ISOLATION LEVEL READ COMMITTED;
+        SET LOCAL synchronous_commit = on;
+        SET LOCAL client_min_messages = warning;
+        SET LOCAL lock_timeout = {milliseconds};
+        SET LOCAL idle_in_transaction_session_timeout = {milliseconds}"""
+    )
+    work()
+    connection.script("COMMIT")
+
+
+def check_format(found: object) -> None:
+    if found != FORMAT:
+        raise Fault(f"it has format {found}, and this release reads up to {FORMAT}")
+
+
+def find_or_create(sql: Sql, schema: str, create: bool, connection: Connection) -> None:
+    def what_is_missing() -> list[str]:
+        found = connection.run(sql.inspect, schema_name=schema)
+        if found and found[0]["is_journal"]:
+            return []
+        if found and found[0]["has_tables"]:
+            raise Fault("this is not a recovery-evidence journal: its schema holds other tables")
+        if not create:
+            raise Fault("there is no journal in this schema")
+        # Even with IF NOT EXISTS, creating the schema would take a right on the whole database.
+        return [sql.create_tables] if found else [sql.create_schema, sql.create_tables]
+
+    def create_alone() -> None:
+        connection.script(f"SELECT pg_advisory_xact_lock({_CREATION_LOCK})")
+        for script in what_is_missing():  # another process may have got there first
+            connection.script(script)
+
+    if what_is_missing():
+        in_transaction(connection, create_alone)
+    for row in connection.run(sql.format):  # before any column that a later format may lack
+        check_format(row["recovery_evidence_format"])

@@ -1,0 +1,238 @@
+"""Records in PostgreSQL rows."""
+
+import math
+import time
+from collections.abc import Callable, Collection, Iterable, Iterator
+from functools import partial
+from typing import Any, NoReturn, TypeVar
+
+from ...._bounds import MAX_BATCH_ROWS, MAX_CONNECTIONS, MAX_COUNT_WAIT_SECONDS, MAX_SCHEMA_BYTES
+from ...._checks import check_text
+from ... import _process
+from ..._core.machine import MAYBE_LOST, NEW
+from ..._core.model import Event, OperationState, Record, Stored, StoredEvent
+from ..._errors import JournalError
+from .. import rows
+from ..protocol import OPEN_MODES, WHY_CLOSED, Mode, new_step_id, stamp, takes_step
+from .address import Address
+from .connection import Connection, Fault, Rows, Statement
+from .format import Sql
+from .pool import Pool
+from .schema import check_format, find_or_create, in_transaction
+
+_T = TypeVar("_T")
+
+_FAILED_OVER = (
+    "the server's timeline has changed, so it may be a promoted replica that lacks marks: stop the "
+    "workers and the old primary, call restored(), withdraw the names that were lost, and only "
+    "then call release()"
+)
+
+
+class PostgresStore:
+    threads = MAX_CONNECTIONS
+
+    def __init__(
+        self, url: str, schema: str, create: bool, trust_failover: bool, prepare: bool
+    ) -> None:
+        address = Address(url)
+        check_text("schema", schema, MAX_SCHEMA_BYTES, 1)
+        if "\0" in schema or len(schema.encode()) > MAX_SCHEMA_BYTES:
+            raise ValueError(f"schema: expected at most {MAX_SCHEMA_BYTES} bytes, and no NUL")
+        self.location = f"{address}#{schema}"
+        self._sql = Sql(schema, trust_failover, prepare)
+        self._pool = Pool(address)
+        self._clock_offset = 0.0  # the server's clock less our monotonic one, or a little less
+        self._use(partial(find_or_create, self._sql, schema, create))
+        self._use(lambda connection: self._ask(connection, self._sql.head))
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            "a PostgresJournal cannot be pickled, since the pickle would hold its password: "
+            "open one in each process"
+        )
+
+    def close(self) -> None:
+        self._pool.close()
+
+    # Reading.
+
+    def read(self, name: str) -> Stored:
+        return self._use(lambda connection: self._read(connection, name)[0])
+
+    def _read(self, connection: Connection, name: str) -> tuple[Stored, rows.Row]:
+        row = self._ask(connection, self._sql.read, name=name)
+        if row["name"] is not None:
+            return _decode(f"operation {name!r}", rows.to_stored, row, row["now"]), row
+        is_whole = row["mode"] is Mode.LIVE and not row["failed_over"]
+        return Stored(NEW if is_whole else MAYBE_LOST), row
+
+    def events(self, name: str) -> list[StoredEvent]:
+        def read(connection: Connection) -> list[StoredEvent]:
+            found = connection.run(self._sql.events, name=name)
+            return [_decode(f"operation {name!r}", rows.to_event, row) for row in found]
+
+        return self._use(read)
+
+    def scan(self, state: OperationState | None) -> Iterator[tuple[str, str | None]]:
+        statement = {None: self._sql.scan, OperationState.COMPLETED: self._sql.scan_completed}.get(
+            state, self._sql.scan_unfinished
+        )
+        after = ""
+
+        def read_page(connection: Connection) -> Rows:
+            return connection.run(statement, after=after, state=state and state.value)
+
+        while page := self._use(read_page):
+            for row in page:
+                yield row["name"], row["intent"]
+            if len(page) < MAX_BATCH_ROWS:
+                return
+            after = page[-1]["name"]
+
+    def counts(self) -> dict[OperationState, int]:
+        def count(connection: Connection) -> dict[OperationState, int]:
+            return {
+                _decode("its list of states", OperationState, row["state"]): row["count"]
+                for row in connection.run(self._sql.counts)
+            }
+
+        return self._use(count, MAX_COUNT_WAIT_SECONDS)
+
+    # Writing.
+
+    def swap(
+        self, name: str, before: Stored, record: Record, event: Event, synced: bool
+    ) -> Stored | None:
+        step_id = new_step_id()
+        values = _values(name, stamp(before, record, event, step_id, 0.0), event)
+        values |= {"before_step": before.step_id, "synced": synced, "not_after": math.inf}
+        statement, modes = self._sql.update, [mode for mode in Mode if takes_step(mode, event)]
+        if before.changed_at is None:  # an unknown name, whose record depends on the mode
+            is_new = before.record.state is OperationState.READY
+            statement, modes = self._sql.insert, [m for m in modes if (m is Mode.LIVE) is is_new]
+        was_sent = False
+
+        def write(connection: Connection) -> float | None:
+            nonlocal was_sent
+            may_have_landed, was_sent = was_sent, True
+            if event.name == "started":  # one that landed after we gave up would have no owner
+                values["not_after"] = connection.deadline + self._clock_offset
+            row = self._write(connection, statement, modes, **values)
+            # Sending it again came first, as that waits for an earlier one which is still running.
+            if row["written_at"] is None and may_have_landed:
+                row = self._write(connection, self._sql.find_step, Mode, **values)
+            if row["written_at"] is None and not takes_step(row["mode"], event):
+                current, _ = self._read(connection, name)
+                if current.revision == before.revision and current.record == before.record:
+                    raise Fault(WHY_CLOSED[row["mode"]])
+            written_at: float | None = row["written_at"]
+            return written_at
+
+        if (now := self._use(write)) is None:
+            return None
+        return stamp(before, record, event, step_id, now)._replace(seen_synced=synced)
+
+    def confirm(self, name: str, stored: Stored) -> bool:
+        def confirm(connection: Connection) -> bool:
+            if stored.seen_synced:
+                current, row = self._read(connection, name)
+                is_current = current.revision == stored.revision
+            else:
+                values = {"name": name, "step": stored.step_id, "synced": True}
+                row = self._write(connection, self._sql.confirm, OPEN_MODES, **values)
+                is_current = row["written_at"] is not None
+            _check_takes_writes(row, OPEN_MODES)
+            return is_current
+
+        return self._use(confirm)
+
+    def prune(self, age_seconds: float, forget: bool) -> int:
+        cutoff = self._use(lambda c: self._ask(c, self._sql.head))["now"] - age_seconds
+        statement, after, count = self._sql.forget if forget else self._sql.empty, "", 0
+
+        def prune_page(connection: Connection) -> rows.Row:
+            values = {"after": after, "cutoff": cutoff, "step": new_step_id(), "synced": True}
+            row = self._write(connection, statement, OPEN_MODES, **values)
+            _check_takes_writes(row, OPEN_MODES)
+            return row
+
+        while (page := self._use(prune_page))["last"] is not None:
+            after, count = page["last"], count + page["pruned"]
+        return count
+
+    def change_mode(self, mode: Mode, allowed: Collection[Mode]) -> None:
+        allowed = set(allowed)
+
+        def change(connection: Connection) -> None:
+            connection.script(self._sql.lock)  # waits for every write in flight
+            head = self._ask(connection, self._sql.head)
+            if mode is Mode.RESTORING:  # the one way to go on after a failover
+                head["failed_over"] = False
+            _check_takes_writes(head, allowed)
+            if not head["failed_over"]:
+                connection.run(self._sql.accept_timeline)
+            connection.run(self._sql.set_mode, mode=mode.value)
+            allowed.add(mode)  # if the commit's reply is lost, the next try finds this mode
+
+        self._use(lambda connection: in_transaction(connection, partial(change, connection)))
+
+    def _write(
+        self, connection: Connection, statement: Statement, modes: Iterable[Mode], **values: object
+    ) -> rows.Row:
+        """Run a statement that changes nothing unless the journal is in one of these modes."""
+        values["modes"] = "{" + ",".join(str(mode.value) for mode in modes) + "}"
+        row = self._ask(connection, statement, **values)
+        if row["failed_over"] is None:  # so far, every writer has trusted failovers
+            in_transaction(connection, partial(self._store_first_timeline, connection))
+            row = self._ask(connection, statement, **values)
+        if row["failed_over"] is not False:
+            raise Fault(_FAILED_OVER)
+        return row
+
+    def _store_first_timeline(self, connection: Connection) -> None:
+        connection.script(self._sql.lock)
+        if self._ask(connection, self._sql.head)["failed_over"] is None:
+            connection.run(self._sql.accept_timeline)
+
+    # Shared.
+
+    def _ask(
+        self, connection: Connection, statement: Statement, **values: object
+    ) -> dict[str, Any]:
+        """Run a statement whose one row starts with the journal's own."""
+        found = connection.run(statement, **values)
+        if not found:
+            raise Fault("its own record is corrupt (it is missing)")
+        row = found[0]
+        check_format(row["format"])
+        row["mode"] = _decode("its own record", Mode, row["mode"])
+        self._clock_offset = row["now"] - time.monotonic()
+        return row
+
+    def _use(self, work: Callable[[Connection], _T], seconds: float | None = None) -> _T:
+        try:
+            return self._pool.use(work, seconds)
+        except Fault as fault:
+            raise JournalError(f"journal {self.location!r}: {fault}") from None
+
+
+def _values(name: str, after: Stored, event: Event) -> dict[str, Any]:
+    """The parameters of a step. The server fills in its time."""
+    noted = StoredEvent(event, event.late or after.record.claim, 0.0, _process.host, _process.pid)
+    columns = rows.from_event(name, after.steps, noted) | {"step": after.step_id}
+    return rows.from_stored(name, after) | {f"event_{key}": each for key, each in columns.items()}
+
+
+def _check_takes_writes(head: rows.Row, modes: Collection[Mode]) -> None:
+    if head["failed_over"]:
+        raise Fault(_FAILED_OVER)
+    if head["mode"] not in modes:
+        raise Fault(WHY_CLOSED[head["mode"]])
+
+
+def _decode(what: str, decode: Callable[..., _T], *arguments: object) -> _T:
+    try:
+        return decode(*arguments)
+    except rows.DAMAGE as error:
+        raise Fault(f"{what} is corrupt ({error})") from error
