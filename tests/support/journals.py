@@ -57,6 +57,14 @@ def leaking(error):
     return watcher
 
 
+def expired(operation, **options):
+    """A live owner whose lease somebody has ended."""
+    owner = Worker(operation, lease=SHORT, **options)
+    outwait(operation)
+    operation.reconcile()
+    return owner
+
+
 class Worker:
     """An open attempt in a context of its own, as another thread or process would hold it."""
 

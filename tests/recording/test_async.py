@@ -1,0 +1,216 @@
+"""Under `async with`, on asyncio and trio, nothing waits for a durable journal on the loop."""
+
+import asyncio
+import subprocess
+import sys
+import threading
+from contextlib import contextmanager, suppress
+
+import anyio
+import pytest
+
+from recovery_evidence.recording import (
+    AttemptSealedError,
+    Found,
+    JournalError,
+    MemoryJournal,
+    SqliteJournal,
+    _threads,
+    current_attempt,
+    manual,
+)
+from recovery_evidence.recording._stores.sqlite import file as sqlite_file
+from tests.support import LEAKY, python
+from tests.support.journals import COMPLETED, QUARANTINED, READY, events, leaking
+
+LOCKER = """
+import sqlite3, sys
+db = sqlite3.connect(sys.argv[1], isolation_level=None)
+for line in sys.stdin:
+    db.execute(line)
+    print(flush=True)"""
+
+
+@pytest.fixture(params=["asyncio", "trio"])
+def run(request):
+    return lambda main: anyio.run(main, backend=request.param)
+
+
+@pytest.fixture
+def sql_elsewhere(path):
+    """Runs a statement in another process."""
+    SqliteJournal(path).close()
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", LOCKER, path], **pipes) as process:
+
+        def execute(statement):
+            print(statement, file=process.stdin, flush=True)
+            assert process.stdout.readline() == "\n"
+
+        yield execute
+
+
+def test_no_call_of_the_store_is_made_on_the_loops_thread(durable, run, monkeypatch):
+    store, threads = durable._recorder._store, set()
+
+    def spy(real):
+        return lambda *arguments: threads.add(threading.get_ident()) or real(*arguments)
+
+    @contextmanager
+    def untidy(attempt):
+        yield
+        attempt.report(cleanup=LEAKY)
+        with suppress(AttemptSealedError):
+            attempt.begin_effect()
+
+    @durable.once(lambda: "once", find=lambda _: Found("found"))
+    async def charge() -> str:
+        raise OSError
+
+    async def main():
+        async with durable.operation("outer").attempt(manual, lease=60) as attempt:
+            async with MemoryJournal().operation("inner").attempt():
+                pass
+            await attempt.abegin_effect()
+            await attempt.aset_receipt("r")
+        async with durable.operation("untidy").attempt(manual, untidy, lease=60):
+            pass
+        for name, watchers in (("ready", [manual]), ("held", [manual, leaking(KeyError())])):
+            with pytest.raises(ConnectionError) as caught:
+                async with durable.operation(name).attempt(*watchers, lease=60):
+                    raise ConnectionError
+            assert durable.retry_if()(caught.value) is (name == "ready")
+            with suppress(ZeroDivisionError):
+                durable.retry_if(lambda _: 1 / 0)(caught.value)
+        assert await charge() == await charge() == "found"
+
+    with monkeypatch.context() as patch:
+        for method in ("read", "swap", "confirm"):
+            patch.setattr(store, method, spy(getattr(store, method)))
+        run(main)
+    assert threads
+    assert threading.get_ident() not in threads
+    states = [durable.operation(name).state for name in ("outer", "untidy", "ready", "held")]
+    assert states == [COMPLETED, QUARANTINED, READY, QUARANTINED]
+    untidy_events = ["started", "cleanup_failed", "marked", "interrupted"]
+    assert events(durable.operation("untidy")) == [untidy_events]
+
+
+@pytest.mark.parametrize("step", ["entry", "mark", "receipt", "end"])
+def test_other_tasks_run_on_while_another_process_holds_the_file(path, sql_elsewhere, run, step):
+    journal, arrived = SqliteJournal(path), []
+
+    async def at(now, locked):
+        if now == step:
+            arrived.append(now)
+            await locked.wait()
+
+    async def work(name, locked):
+        await at("entry", locked)
+        async with journal.operation(name).attempt(manual) as attempt:
+            await at("mark", locked)
+            await attempt.abegin_effect()
+            await at("receipt", locked)
+            await attempt.aset_receipt(name)
+            await at("end", locked)
+
+    async def main():
+        locked = anyio.Event()
+        async with anyio.create_task_group() as tasks:
+            for number in range(50):
+                tasks.start_soon(work, str(number), locked)
+            while len(arrived) < 50:
+                await anyio.sleep(0.001)
+            sql_elsewhere("BEGIN IMMEDIATE")
+            locked.set()
+            await anyio.sleep(0.2)
+            sql_elsewhere("ROLLBACK")  # a loop that froze would never get here in time
+
+    run(main)
+    assert journal.counts()[COMPLETED] == 50
+
+
+@pytest.mark.parametrize("step", ["claim", "mark on entry", "mark", "end"])
+def test_a_task_cancelled_during_a_write_ends_up_ready(path, sql_elsewhere, run, step):
+    journal, locked = SqliteJournal(path), []
+
+    def lock_at(now):
+        if now == step:
+            sql_elsewhere("BEGIN IMMEDIATE")
+            locked.append(now)
+
+    @contextmanager
+    def watcher(attempt):
+        lock_at("mark on entry")
+        yield
+
+    async def work():
+        lock_at("claim")
+        watchers = [watcher] if step == "mark on entry" else [manual]
+        async with journal.operation("a").attempt(*watchers) as attempt:
+            assert current_attempt() is attempt
+            if step == "mark":
+                lock_at("mark")
+                await attempt.abegin_effect()
+            assert step == "end"
+            lock_at("end")
+        pytest.fail("the cancellation was swallowed")
+
+    async def main():
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(work)
+            while not locked:
+                await anyio.sleep(0.001)
+            tasks.cancel_scope.cancel()  # under anyio, this cancels again at every turn of the loop
+            with anyio.CancelScope(shield=True):
+                await anyio.sleep(0.05)
+            sql_elsewhere("ROLLBACK")
+
+    run(main)
+    assert (journal.operation("a").state, len(journal.operation("a").history)) == (READY, 1)
+
+
+def test_queued_steps_share_one_bound_on_a_locked_file(path, sql_elsewhere, monkeypatch):
+    for module in (sqlite_file, _threads):
+        monkeypatch.setattr(module, "MAX_LOCK_WAIT_SECONDS", 0.1)
+    journal = SqliteJournal(path)
+
+    async def work(name):
+        async with journal.operation(name).attempt():
+            pass
+
+    async def main():
+        return await asyncio.gather(*map(work, map(str, range(200))), return_exceptions=True)
+
+    sql_elsewhere("BEGIN IMMEDIATE")
+    errors = asyncio.run(main())
+    assert {type(error) for error in errors} == {JournalError}
+    assert sum("database is locked" in str(error) for error in errors) < 20
+    sql_elsewhere("ROLLBACK")
+    asyncio.run(work("after"))
+
+
+def test_a_task_that_starts_while_its_attempt_completes_is_free(journal):
+    async def follow_up():
+        async with MemoryJournal().operation("follow-up").attempt():
+            return "ran"
+
+    async def main():
+        async with journal.operation("a").attempt():
+            task = asyncio.create_task(follow_up())
+        return await task
+
+    assert asyncio.run(main()) == "ran"
+
+
+def test_a_loop_that_outlives_the_main_thread_still_reaches_its_journal(path):
+    code = """
+import asyncio, sys, threading
+from recovery_evidence.recording import SqliteJournal
+async def main():
+    threading.main_thread().join()
+    async with SqliteJournal(sys.argv[1]).operation("a").attempt():
+        pass
+threading.Thread(target=asyncio.run, args=[main()]).start()"""
+    assert python("-c", code, path).stderr == ""
+    assert SqliteJournal(path).operation("a").state is COMPLETED

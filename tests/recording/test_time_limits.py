@@ -1,0 +1,193 @@
+"""Job queues enforce time limits by raising into the running thread, at any line."""
+
+import asyncio
+import collections
+import ctypes
+import gc
+import random
+import signal
+import sys
+import threading
+import time
+
+import anyio
+import gevent
+import pytest
+import trio
+from dramatiq.middleware import TimeLimitExceeded
+
+from recovery_evidence.recording import Gate, current_attempt, manual
+from tests.support.forks import finish, start
+from tests.support.journals import COMPLETED, QUARANTINED, READY, RUNNING, fail, recover, succeed
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
+
+
+class TimeLimit(Exception):
+    pass
+
+
+def raise_time_limit(*_):
+    raise TimeLimit
+
+
+def by_signal(seconds):
+    signal.signal(signal.SIGALRM, raise_time_limit)
+    signal.setitimer(signal.ITIMER_REAL, seconds)
+
+
+def by_another_thread(seconds):
+    """As Dramatiq and Temporal do it."""
+    target, go = ctypes.c_ulong(threading.get_ident()), threading.Lock()
+
+    def inject():
+        with go:
+            time.sleep(seconds)
+            ctypes.pythonapi.PyThreadState_SetAsyncExc(target, ctypes.py_object(TimeLimit))
+
+    sys.setswitchinterval(1e-5)
+    with go:
+        threading.Thread(target=inject).start()
+
+
+@pytest.mark.parametrize("interrupt", [by_signal, by_another_thread])
+def test_time_limits_at_random_moments_never_reach_later_attempts(journal, seed, cases, interrupt):
+    def storm():
+        generator, names, errors = random.Random(seed), [], []
+        entered, effects = set(), collections.Counter()
+        gc.disable()  # Python drops an exception that lands in a finalizer
+        for _ in range(8 * cases):
+            try:
+                interrupt(generator.uniform(1e-6, 6e-4))
+                for _ in range(2000):
+                    names.append(name := str(len(names)))
+                    with journal.operation(name).attempt():
+                        entered.add(name)
+                        effects[name] += 1
+            except TimeLimit as error:
+                errors.append(error)  # a retry library keeps it too, and so all its frames
+            assert current_attempt() is None
+        assert len(errors) > 7 * cases
+        assert max(effects.values()) == 1
+        for state in (RUNNING, QUARANTINED, READY):
+            for operation in journal.operations(state):
+                assert (operation.name in entered) is (state is not READY), (state, operation)
+                if state is RUNNING:
+                    assert recover(operation) is QUARANTINED
+        succeed(journal.operation("after"))
+
+    finish(start(storm))
+
+
+def interrupted_at(number, work):
+    """Raises into `work` where CPython can: as a function starts, and as a C function returns."""
+    left = [number]
+
+    def profile(frame, event, argument):
+        if event in ("call", "c_return") and frame.f_code.co_filename != __file__:
+            left[0] -= 1
+            if left[0] == 0:
+                raise TimeLimit
+
+    try:
+        sys.setprofile(profile)
+        work()
+    except TimeLimit as error:
+        return error
+    finally:
+        sys.setprofile(None)
+    return left[0] <= 0  # whether something caught it
+
+
+@pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+@pytest.mark.parametrize("watchers", [(), (manual,)])
+def test_an_exception_at_each_point_undoes_the_entry_or_holds_the_effect(journal, watchers):
+    kept, states = [], collections.Counter()
+    succeed(journal.operation("opens the connection"))
+    while not kept or kept[-1]:
+        operation, acted = journal.operation(str(len(kept))), []
+        gate = operation.attempt(*watchers)
+
+        def work(gate=gate, acted=acted):
+            with gate as attempt:
+                if watchers:
+                    attempt.begin_effect()
+                acted.append(True)
+
+        kept.append(interrupted_at(len(kept) + 1, work))
+        assert current_attempt() is None
+        states[bool(acted), operation.state] += 1
+    # Only an exception on the way into the exit itself leaves the operation running.
+    assert states.pop((True, RUNNING)) == 1
+    if watchers:  # it came in the block, after the mark had been granted
+        assert states.pop((False, QUARANTINED)) < 5
+    assert set(states) == {(False, READY), (True, COMPLETED)}
+
+
+def test_an_inner_attempt_whose_exit_was_skipped_keeps_the_outer_from_a_retry(journal, monkeypatch):
+    outer, inner = journal.operation("outer"), journal.operation("inner").attempt(manual)
+    with pytest.raises(TimeLimit), outer.attempt(manual) as attempt:
+        with pytest.raises(TimeLimit), monkeypatch.context() as patch:
+            patch.setattr(vars(Gate)["__exit__"], "_method", raise_time_limit)
+            with inner:
+                pass
+        assert current_attempt() is attempt
+        raise TimeLimit
+    assert outer.state is QUARANTINED
+
+
+@pytest.mark.parametrize("marked", [False, True])
+@pytest.mark.parametrize(
+    ("backend", "limit"),
+    [("asyncio", anyio.fail_after), ("trio", anyio.fail_after), ("trio", trio.fail_after)],
+)
+def test_a_timeout_around_an_attempt_is_retried(journal, operation, backend, limit, marked):
+    async def main():
+        with pytest.raises((TimeoutError, trio.TooSlowError)) as caught, limit(600) as scope:
+            async with operation.attempt(manual) as attempt:
+                if marked:
+                    await attempt.abegin_effect()
+                scope.deadline = anyio.current_time()
+                await anyio.sleep_forever()
+        return journal.retry_if(caught.type)(caught.value)
+
+    assert anyio.run(main, backend=backend) is not marked
+
+
+def test_a_task_groups_single_error_is_retried(journal, operation):
+    async def work():
+        async with operation.attempt(manual):
+            raise ConnectionError
+
+    async def main():
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(work())
+
+    with pytest.raises(ExceptionGroup) as caught:
+        asyncio.run(main())
+    group = ExceptionGroup("nested", [caught.value])
+    for on in (Exception, OSError, ExceptionGroup, lambda error: isinstance(error, OSError)):
+        assert journal.retry_if(on)(group) is True
+    assert journal.retry_if(KeyError)(group) is False
+    assert journal.retry_if()(ExceptionGroup("two", [group, KeyError()])) is False
+
+
+@pytest.mark.parametrize("limit", [TimeLimitExceeded, gevent.Timeout])
+def test_a_time_limit_that_is_no_exception_is_retried_if_it_is_named(journal, operation, limit):
+    error = fail(operation, marked=False, error=limit())
+    assert journal.retry_if((OSError, limit))(error) is True
+    for unnamed in (Exception, BaseException, lambda _: True):
+        assert journal.retry_if(unnamed)(error) is False
+    assert journal.retry_if(limit)(fail(operation, marked=True, error=limit())) is False
+
+
+@pytest.mark.parametrize(
+    "stop", [asyncio.CancelledError, KeyboardInterrupt, SystemExit, gevent.GreenletExit]
+)
+def test_cancellation_and_exit_are_not_retried_even_if_they_are_named(journal, operation, stop):
+    error = fail(operation, marked=False, error=stop())
+    predicate = journal.retry_if((stop, BaseExceptionGroup))
+    assert predicate(error) is predicate(BaseExceptionGroup("", [error])) is False
+    group = fail(operation, marked=False, error=BaseExceptionGroup("", [stop(), OSError()]))
+    assert predicate(group) is False
