@@ -6,8 +6,8 @@ from importlib.metadata import version
 
 import pytest
 
-from recovery_evidence import AttemptId, wire
-from tests.support import LEAKY, MAYBE, command, make_evidence
+from recovery_evidence import AttemptId, Cause, wire
+from tests.support import LEAKY, MAYBE, command, make_evidence, python
 
 SAFE = wire.dumps(make_evidence()) + "\n"
 HELD = make_evidence(effect=MAYBE, cleanup=LEAKY, attempt=AttemptId(operation="pay-1", number=2))
@@ -79,3 +79,21 @@ def test_help_version_and_usage():
     assert command("--version").stdout == f"recovery-evidence {version('recovery-evidence')}\n"
     assert "Exit status" in command("decide", "--help").stdout
     assert command().returncode == command("decide").returncode == 2
+
+
+def test_running_out_of_memory_is_status_2_and_no_traceback(tmp_path):
+    code = """
+import resource, sys
+from recovery_evidence._cli import main
+main(["decide", "-"])
+with open("/proc/self/statm") as sizes:
+    used = int(sizes.read().split()[0]) * resource.getpagesize()
+resource.setrlimit(resource.RLIMIT_AS, (used + 3_000_000, -1))
+sys.exit(main(["decide", sys.argv[1]]))"""
+    cause = Cause(name="Error", stack=("\U0001f600" * 256,) * 32)
+    record = wire.dumps(make_evidence(causes=(cause,) * 16))
+    path = tmp_path / "large.json"
+    path.write_text(record[:-1].ljust(4_000_000) + "}")
+    assert command("decide", path).returncode == 0
+    result = python("-c", code, path, input=SAFE)
+    assert (result.returncode, result.stderr) == (2, "recovery-evidence: out of memory\n")

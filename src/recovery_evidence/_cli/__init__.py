@@ -1,42 +1,36 @@
 """The `recovery-evidence` command."""
 
-import argparse
 import io
 import os
 import sys
 from collections.abc import Sequence
-from importlib.metadata import version
-from typing import NoReturn
 
-from typing_extensions import override
-
-from . import _decide, _operator
-from ._output import EXIT_BAD_INPUT, complain, printable
+from ._output import EXIT_BAD_INPUT, complain
+from ._passwords import hide_passwords_of
 
 __all__ = ["main"]
 
 _EXIT_INTERRUPTED = 130
 
 
-class _Parser(argparse.ArgumentParser):
-    @override
-    def error(self, message: str) -> NoReturn:
-        super().error(printable(message))
-
-
 def main(argv: Sequence[str] | None = None) -> int:
-    parser: argparse.ArgumentParser = _Parser(
-        prog="recovery-evidence",
-        description="Decide from evidence whether interrupted work may run again.",
-    )
-    parser.add_argument(
-        "--version", action="version", version=f"%(prog)s {version('recovery-evidence')}"
-    )
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    _decide.add_command(commands)
-    _operator.add_commands(commands)
-    arguments = parser.parse_args(argv)
+    # Python's own status for a crash is 1, which here means "held".
+    try:
+        return _run(sys.argv[1:] if argv is None else argv)
+    except KeyboardInterrupt:
+        return _EXIT_INTERRUPTED
+    except MemoryError:
+        problem = "out of memory"  # said below, once the traceback has let go of that memory
+    except Exception as error:
+        problem = f"unexpected {type(error).__name__}: {error}"
+    return complain(problem)
 
+
+def _run(argv: Sequence[str]) -> int:
+    hide_passwords_of(argv)
+    from ._parser import make_parser  # loading it can run out of memory too
+
+    arguments = make_parser().parse_args(argv)
     if sys.stdout is None:
         return complain("standard output: it is closed")
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -44,8 +38,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         status: int = arguments.run(arguments)
         sys.stdout.flush()
-    except KeyboardInterrupt:
-        return _EXIT_INTERRUPTED
     except OSError as error:
         # Not everything was judged or shown, so this must not look like success.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,80 +1,43 @@
-"""The commands that work on a journal. None creates one, and none runs any work."""
+"""The commands that work on a journal. None runs any work, and only `copy` creates a journal."""
 
 import argparse
 from collections.abc import Callable
-from contextlib import closing
-from functools import partial
 
 from .. import CleanupFacts, InterruptionKind
-from ..recording import JournalError, Operation, OperationState, SqliteJournal, StateConflictError
-from . import _show
+from ..recording import (
+    Journal,
+    JournalError,
+    Operation,
+    OperationState,
+    Snapshot,
+    StateConflictError,
+    open_journal,
+)
+from ..recording._for_command import Look, look, looks, move, why_closed
+from ..recording._journal import DurableJournal
+from . import _location, _show
 from ._output import EXIT_HELD, EXIT_OK, complain, say
 
-_Command = Callable[[SqliteJournal, argparse.Namespace], None]
-
-_EXIT_STATUS = (
-    "Exit status: 0 if done, 1 if the operation was in another state and nothing changed, "
-    "2 for bad input or a journal that cannot be used."
-)
+Command = Callable[[DurableJournal, argparse.Namespace], int | None]
 
 
-def add_commands(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
-    def add(name: str, run: _Command, text: str, *, named: bool = True) -> argparse.ArgumentParser:
-        parser = commands.add_parser(name, help=text, description=text, epilog=_EXIT_STATUS)
-        parser.add_argument("--journal", required=True, metavar="PATH", help="the journal's file")
-        if named:
-            parser.add_argument("name", metavar="OPERATION", help="the operation's name")
-        parser.set_defaults(run=partial(_with_journal, run))
-        return parser
-
-    parser = add("list", _list, "list operations with their states", named=False)
-    parser.add_argument("--state", choices=[state.value for state in OperationState])
-    parser.add_argument("--json", action="store_true", help="print JSON Lines")
-
-    parser = add("show", _show_one, "say what happened to an operation, and what to do next")
-    parser.add_argument("--json", action="store_true", help="print one JSON object")
-
-    parser = add("recover", _recover, "close a running attempt whose owner is gone")
-    _add_finding(parser, "A fact that you leave out is false.")
-    parser.add_argument(
-        "--kind",
-        required=True,
-        choices=[kind.value for kind in InterruptionKind],
-        help="how the owner ended; unknown always quarantines",
-    )
-
-    parser = add("resolve", _resolve, "end a quarantine after checking the outside system")
-    _add_finding(parser, "Give none to keep the recorded facts. Else one left out is false.")
-    found = parser.add_mutually_exclusive_group(required=True)
-    found.add_argument("--committed", action="store_true", help="the effect happened")
-    found.add_argument("--not-committed", action="store_true", help="it did not, and cannot now")
-    parser.add_argument("--receipt", help="the outside system's reference, with --committed")
-
-    add("withdraw", _withdraw, "give an operation up for good")
-    add("restored", _restored, "say that the journal came back from a snapshot", named=False)
-    add("release", _release, "let a restored journal accept unknown names again", named=False)
-
-
-def _add_finding(parser: argparse.ArgumentParser, about_facts: str) -> None:
-    parser.add_argument(
-        "--attempt", required=True, type=int, metavar="N", help="the attempt that you looked at"
-    )
-    parser.add_argument("--note", required=True, help="what you checked; stored as given")
-    facts = parser.add_argument_group("cleanup facts that you confirmed", about_facts)
-    for flag, meaning in _show.FACT_FLAGS.items():
-        facts.add_argument(flag, action="store_true", help=meaning)
-
-
-def _with_journal(run: _Command, arguments: argparse.Namespace) -> int:
+def with_journal(run: Command, arguments: argparse.Namespace) -> int:
     try:
-        with closing(SqliteJournal(arguments.journal, create=False)) as journal:
-            run(journal, arguments)
+        _location.check_flags(arguments)
+        with _open(arguments) as journal:
+            return run(journal, arguments) or EXIT_OK
     except StateConflictError as error:
         complain(str(error))
         return EXIT_HELD
-    except (JournalError, ValueError) as error:
+    except (JournalError, ValueError, ModuleNotFoundError) as error:
         return complain(str(error))
-    return EXIT_OK
+
+
+def _open(
+    arguments: argparse.Namespace, on_change: Callable[[str, Snapshot], None] | None = None
+) -> DurableJournal:
+    options = _location.options(arguments, arguments.journal)
+    return open_journal(arguments.journal, create=False, on_change=on_change, **options)
 
 
 def _facts(arguments: argparse.Namespace) -> CleanupFacts:
@@ -85,36 +48,47 @@ def _facts(arguments: argparse.Namespace) -> CleanupFacts:
     )
 
 
-def _known(journal: SqliteJournal, name: str) -> Operation:
-    operation = journal.operation(name)
-    if operation.state is OperationState.READY and not operation.history:
-        raise ValueError(f"the journal has no operation {name!r}")
-    return operation
+def _known(journal: Journal, name: str) -> tuple[Operation, Look]:
+    operation = journal.operation(name)  # checks the name
+    seen = look(journal, name)
+    if seen.snapshot.changed_at is None:
+        # While a restored journal awaits its release, an unknown name reads as quarantined.
+        closed = why_closed(journal)
+        if closed or seen.snapshot.state is OperationState.READY:
+            why = f", and {closed}" if closed else ""
+            raise ValueError(f"the journal has no operation {name!r}{why}")
+    return operation, seen
 
 
-def _list(journal: SqliteJournal, arguments: argparse.Namespace) -> None:
+def list_operations(journal: Journal, arguments: argparse.Namespace) -> None:
     state = OperationState(arguments.state) if arguments.state else None
-    for operation in journal.operations(state):
-        _show.summary(operation, arguments.json)
+    least_seconds = arguments.older_than.total_seconds()
+    for each in looks(journal, state, arguments.prefix):
+        if each.age_seconds >= least_seconds:
+            _show.summary(each.snapshot, arguments.json)
 
 
-def _show_one(journal: SqliteJournal, arguments: argparse.Namespace) -> None:
-    _show.details(_known(journal, arguments.name), arguments.journal, arguments.json)
+def show(journal: Journal, arguments: argparse.Namespace) -> None:
+    # The history is read last, so the advice never has a revision that is newer than what is shown.
+    operation, seen = _known(journal, arguments.name)
+    history, place = operation.history, _location.words(arguments)
+    _show.details(seen, history, place, why_closed(journal), arguments.json)
 
 
-def _recover(journal: SqliteJournal, arguments: argparse.Namespace) -> None:
-    operation = _known(journal, arguments.name)
+def recover(journal: Journal, arguments: argparse.Namespace) -> None:
+    operation, _ = _known(journal, arguments.name)
     operation.recover(
         attempt=arguments.attempt,
         kind=InterruptionKind(arguments.kind),
         cleanup=_facts(arguments),
         note=arguments.note,
+        revision=arguments.revision,
     )
-    _show.summary(operation, as_json=False)
+    _show.summary(operation.snapshot())
 
 
-def _resolve(journal: SqliteJournal, arguments: argparse.Namespace) -> None:
-    operation = _known(journal, arguments.name)
+def resolve(journal: Journal, arguments: argparse.Namespace) -> None:
+    operation, _ = _known(journal, arguments.name)
     given = (
         arguments.context_closed or arguments.resources_reclaimed or arguments.evidence_finalized
     )
@@ -124,23 +98,50 @@ def _resolve(journal: SqliteJournal, arguments: argparse.Namespace) -> None:
         note=arguments.note,
         cleanup=_facts(arguments) if given else None,
         receipt=arguments.receipt,
+        revision=arguments.revision,
     )
-    _show.summary(operation, as_json=False)
+    _show.summary(operation.snapshot())
 
 
-def _withdraw(journal: SqliteJournal, arguments: argparse.Namespace) -> None:
+def withdraw(journal: Journal, arguments: argparse.Namespace) -> None:
     operation = journal.operation(arguments.name)
     operation.withdraw()
-    _show.summary(operation, as_json=False)
-    if not operation.history:  # on purpose, or a typing mistake
+    _show.summary(snapshot := operation.snapshot())
+    if snapshot.attempt is None:  # on purpose, or a typing mistake
         say("This name had no attempt. Now it can never run.")
 
 
-def _restored(journal: SqliteJournal, _: argparse.Namespace) -> None:
+def reconcile(journal: Journal, arguments: argparse.Namespace) -> None:
+    # Workers go on meanwhile, so only `on_change` can tell which changes are this command's.
+    changes: list[Snapshot] = []
+    with _open(arguments, lambda _, snapshot: changes.append(snapshot)) as watched:
+        for state in _show.HELD:
+            for operation in watched.operations(state):
+                operation.reconcile()
+                if changes:
+                    _show.summary(changes[-1])
+                    changes.clear()
+
+
+def prune(journal: Journal, arguments: argparse.Namespace) -> None:
+    count = journal.prune(arguments.older_than, forget=arguments.forget)
+    say(f"Completed operations {'forgotten' if arguments.forget else 'pruned'}: {count}")
+
+
+def copy(journal: Journal, arguments: argparse.Namespace) -> None:
+    options = _location.options(arguments, arguments.to, arguments.to_schema)
+    if move(journal, arguments.to, **options):
+        say(f"Operations copied: {sum(journal.counts().values())}")
+    else:
+        say("This copy had already finished.")
+    say("The source is retired. Point the workers at the new journal.")
+
+
+def restored(journal: DurableJournal, _: argparse.Namespace) -> None:
     journal.restored()
     say("Unfinished operations are quarantined. Unknown names are refused until `release`.")
 
 
-def _release(journal: SqliteJournal, _: argparse.Namespace) -> None:
+def release(journal: DurableJournal, _: argparse.Namespace) -> None:
     journal.release()
     say("Unknown names may run again. Each quarantine stays until it is resolved.")

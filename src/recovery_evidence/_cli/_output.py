@@ -2,10 +2,15 @@
 
 import json
 import sys
+from contextlib import suppress
+
+from ._passwords import masked
 
 EXIT_OK = 0
 EXIT_HELD = 1
 EXIT_BAD_INPUT = 2
+
+SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 def printable(text: str) -> str:
@@ -23,5 +28,6 @@ def say_json(data: object) -> None:
 
 
 def complain(problem: str) -> int:
-    print(f"recovery-evidence: {printable(problem)}", file=sys.stderr)
+    with suppress(OSError):  # the status must tell, even if nothing else can
+        print(f"recovery-evidence: {printable(masked(problem))}", file=sys.stderr)
     return EXIT_BAD_INPUT

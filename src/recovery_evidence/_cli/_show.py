@@ -3,65 +3,101 @@
 import shlex
 from datetime import datetime
 
-from .. import InterruptionEvidence, QuarantineReason, explain, wire
-from ..recording import AttemptRecord, Operation, OperationState
+import attrs
+
+from .. import QuarantineReason, explain, wire
+from .._bounds import MAX_TEXT_CHARS
+from ..recording import AttemptRecord, OperationState, Snapshot
+from ..recording._for_command import Look
 from ._output import say, say_json
+
+# Quarantines come first, or `reconcile` would visit those that it makes twice.
+HELD = (OperationState.QUARANTINED, OperationState.RUNNING)
 
 FACT_FLAGS = {
     "--context-closed": "its browser context or session is closed",
     "--resources-reclaimed": "nothing of the attempt is held or can still act",
     "--evidence-finalized": "the record of how it ended is whole",
 }
-_PROOF_OF_EFFECT = ("receipt", "late_receipt", "late_success")
 
 
-def summary(operation: Operation, as_json: bool) -> None:
-    state = operation.state
-    # Each read asks the journal, and only a quarantine has reasons to list.
-    evidence = operation.evidence if state is OperationState.QUARANTINED else None
-    reasons = [reason.value for reason in _reasons(state, evidence)]
-    if as_json:
-        say_json({"operation": operation.name, "state": state.value, "reasons": reasons})
+def summary(snapshot: Snapshot, in_json: bool = False) -> None:
+    if in_json:
+        say_json(as_json(snapshot))
     else:
-        say(state.value, operation.name, ",".join(reasons) or "-")
+        reasons = ",".join(reason.value for reason in _reasons(snapshot))
+        say(snapshot.state.value, snapshot.name, reasons or "-")
 
 
-def details(operation: Operation, journal_path: str, as_json: bool) -> None:
-    # The history is read first. If the operation moves on, the advice names an old attempt and
-    # is refused, instead of naming a new one that nobody has seen.
-    history = operation.history
-    state, evidence, receipt = operation.state, operation.evidence, operation.receipt
-    reasons = _reasons(state, evidence)
-    advice = _advice(operation.name, journal_path, state, history, evidence)
-    if as_json:
-        say_json(
-            {
-                "operation": operation.name,
-                "state": state.value,
-                "receipt": receipt,
-                "evidence": evidence and wire.to_dict(evidence),
-                "reasons": [reason.value for reason in reasons],
-                "history": [_attempt_as_json(attempt) for attempt in history],
-                "next": [{"if": condition, "command": line} for condition, line in advice],
-            }
-        )
+def as_json(snapshot: Snapshot) -> dict[str, object]:
+    """All but the receipt."""
+    return {
+        "operation": snapshot.name,
+        "state": snapshot.state.value,
+        "reasons": [reason.value for reason in _reasons(snapshot)],
+        "name": snapshot.name,
+        "revision": snapshot.revision,
+        "attempt": snapshot.attempt and attrs.asdict(snapshot.attempt),
+        "reference": snapshot.reference,
+        "marked": snapshot.marked,
+        "evidence": snapshot.evidence and wire.to_dict(snapshot.evidence),
+        "host": snapshot.host,
+        "pid": snapshot.pid,
+        "changed_at": snapshot.changed_at and _time(snapshot.changed_at),
+        "lease_ends_at": snapshot.lease_ends_at and _time(snapshot.lease_ends_at),
+    }
+
+
+def details(
+    seen: Look,
+    history: tuple[AttemptRecord, ...],
+    place: list[str],
+    closed: str | None,
+    in_json: bool,
+) -> None:
+    """`place` is the arguments that name the journal, and `closed` says why it takes no steps."""
+    snapshot = seen.snapshot
+    advice = [] if closed else _advice(seen, place)
+    if in_json:
+        more = {
+            "receipt": snapshot.receipt,
+            "history": [_attempt_as_json(attempt) for attempt in history],
+            "next": [{"if": condition, "command": line} for condition, line in advice],
+        }
+        say_json(as_json(snapshot) | more)
         return
-    say(f"{operation.name}: {state.value}")
-    if receipt is not None:
-        say(f"Receipt: {receipt}")
+    say(f"{snapshot.name}: {snapshot.state.value}")
+    if snapshot.receipt is not None:
+        say(f"Receipt: {_shortened(snapshot.receipt)}")
     for attempt in history:
         _say_attempt(attempt)
-    for reason in reasons:
+    if snapshot.attempt and snapshot.state in HELD:
+        say(f"Current: attempt {snapshot.attempt.number}, reference {snapshot.reference}")
+    if snapshot.lease_ends_at:
+        ends = "ended" if seen.is_past_lease else "ends"
+        say(f"Its lease {ends} at {_time(snapshot.lease_ends_at)}")
+    for reason in _reasons(snapshot):
         say(f"Held: {reason.value}. {reason.remedy}")
     for condition, line in advice:
         say(f"If {condition}:")
         say(f"  {line}")
+    say_closed(closed)
 
 
-def _reasons(
-    state: OperationState, evidence: InterruptionEvidence | None
-) -> tuple[QuarantineReason, ...]:
-    return explain(evidence) if evidence and state is OperationState.QUARANTINED else ()
+def say_closed(why: str | None) -> None:
+    if why:
+        say(f"The journal takes no steps: {why}.")
+
+
+def _reasons(snapshot: Snapshot) -> tuple[QuarantineReason, ...]:
+    is_held = snapshot.state is OperationState.QUARANTINED
+    return explain(snapshot.evidence) if snapshot.evidence and is_held else ()
+
+
+def _shortened(text: str) -> str:
+    if len(text) <= MAX_TEXT_CHARS:
+        return text
+    return f"{text[:MAX_TEXT_CHARS]}... ({len(text)} characters; --json has them all)"
 
 
 def _say_attempt(attempt: AttemptRecord) -> None:
@@ -70,7 +106,7 @@ def _say_attempt(attempt: AttemptRecord) -> None:
     shown = 0
     for note in attempt.notes:
         kind = f" ({note.evidence.kind.value})" if note.evidence else ""
-        text = "" if note.text is None else f": {note.text}"
+        text = "" if note.text is None else f": {_shortened(note.text)}"
         say(f"  {_time(note.at)}  {note.event}{kind}{text}")
         for cause in note.evidence.causes[shown:] if note.evidence else ():
             message = f": {cause.message}" if cause.message else ""
@@ -102,44 +138,37 @@ def _time(at: datetime) -> str:
     return at.isoformat(timespec="milliseconds")
 
 
-def _advice(
-    name: str,
-    journal_path: str,
-    state: OperationState,
-    history: tuple[AttemptRecord, ...],
-    evidence: InterruptionEvidence | None,
-) -> list[tuple[str, str]]:
-    def command(verb: str, *options: str) -> str:
-        target = ["--", name] if name.startswith("-") else [name]
-        words = ["recovery-evidence", verb, f"--journal={journal_path}", *options, *target]
-        return " ".join(map(_quote, words))
+def _advice(seen: Look, place: list[str]) -> list[tuple[str, str]]:
+    snapshot = seen.snapshot
+    target = ["--", snapshot.name] if snapshot.name.startswith("-") else [snapshot.name]
 
-    if state not in (OperationState.RUNNING, OperationState.QUARANTINED):
+    def command(verb: str, *words: str) -> str:
+        return " ".join(map(_quote, ["recovery-evidence", verb, *place, *words]))
+
+    if snapshot.state not in HELD:
         return []
-    give_up = ("it should never run again", command("withdraw"))
-    if not history:
-        return [
-            give_up,
-            (
-                "no operation is missing from this restored journal",
-                shlex.join(["recovery-evidence", "release", f"--journal={journal_path}"]),
-            ),
-        ]
-    # A late result can add an attempt that a restored journal had lost. That one is not current.
-    last = [history[0], *(each for each in history if each.notes[0].event == "started")][-1]
-    finding = ("--attempt", str(last.id.number), "--note", "what you checked")
-    if state is OperationState.RUNNING:
-        gone = f"pid {last.pid} on {last.host} has exited, and nothing it started can still act"
-        return [
-            (gone, command("recover", *finding, "--kind", "process_exit", *FACT_FLAGS)),
-            give_up,
-        ]
-    advice = [("the effect happened", command("resolve", *finding, "--committed"))]
-    if not any(note.event in _PROOF_OF_EFFECT for attempt in history for note in attempt.notes):
-        if evidence and evidence.recovery_complete:
-            advice.append(("it did not", command("resolve", *finding, "--not-committed")))
+    give_up = ("it should never run again", command("withdraw", *target))
+    if snapshot.attempt is None:
+        return [give_up, ("no operation is missing from this restored journal", command("release"))]
+
+    def finding(verb: str, *words: str) -> str:
+        assert snapshot.attempt is not None
+        looked_at = ("--attempt", str(snapshot.attempt.number), "--revision", snapshot.revision)
+        return command(verb, *looked_at, "--note", "what you checked", *words, *target)
+
+    if snapshot.state is OperationState.RUNNING:
+        owner = f"pid {snapshot.pid} on {snapshot.host}"
+        gone = f"{owner} has exited, and nothing it started can still act"
+        advice = [(gone, finding("recover", "--kind", "process_exit", *FACT_FLAGS))]
+        if seen.is_past_lease:
+            advice.append(("every expired lease should end now", command("reconcile")))
+        return [*advice, give_up]
+    advice = [("the effect happened", finding("resolve", "--committed"))]
+    if not seen.known_committed:
+        if snapshot.evidence and snapshot.evidence.recovery_complete:
+            advice.append(("it did not", finding("resolve", "--not-committed")))
         else:
-            line = command("resolve", *finding, "--not-committed", *FACT_FLAGS)
+            line = finding("resolve", "--not-committed", *FACT_FLAGS)
             advice.append(("it did not, and you have confirmed the cleanup", line))
     return [*advice, give_up]
 

@@ -8,6 +8,10 @@ from .._checks import check_type, wrong_type
 from .._extras import needs_extra
 from ._journal import DurableJournal, SqliteJournal
 from ._recorder import Describe, OnChange
+from ._stores.protocol import Mode
+from ._stores.sqlite.store import SqliteStore
+
+DEFAULT_SCHEMA = "recovery_evidence"
 
 # Each of these would otherwise become the name of a new, empty file, password and all. A `Path`
 # turns a URL's two slashes into one.
@@ -29,7 +33,7 @@ class PostgresJournal(DurableJournal):
         self,
         url: str,
         *,
-        schema: str = "recovery_evidence",
+        schema: str = DEFAULT_SCHEMA,
         create: bool = True,
         trust_failover: bool = False,
         prepare: bool = True,
@@ -56,10 +60,27 @@ def open_journal(
     text = os.fspath(location) if isinstance(location, os.PathLike) else location
     if not isinstance(text, str):
         wrong_type("location", text, "a path or a URL")
-    if text.startswith(("postgresql://", "postgres://")):
+    if is_url(text):
         return PostgresJournal(text, **options)
-    if _MEANT_FOR_A_SERVER.search(text):
+    return SqliteJournal(location, **options)
+
+
+def open_to_fill(location: str, create: bool, **options: Any) -> DurableJournal:
+    """The target of a move. A new one is shut from its first moment."""
+    if not is_url(location):
+        return DurableJournal(lambda: SqliteStore(location, create, Mode.FILLING), None, None)
+    with needs_extra("postgres"):
+        from ._stores.postgres.store import PostgresStore
+    options |= {"create": create, "first_mode": Mode.FILLING}
+    return DurableJournal(lambda: PostgresStore(location, **options), None, None)
+
+
+def is_url(location: str) -> bool:
+    """False for a file's path. What is neither is a `ValueError`."""
+    if location.startswith(("postgresql://", "postgres://")):
+        return True
+    if _MEANT_FOR_A_SERVER.search(location):
         raise ValueError(
             "location: expected a file's path, or a URL that starts with postgresql://"
         )
-    return SqliteJournal(location, **options)
+    return False

@@ -3,6 +3,7 @@
 import logging
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from functools import partial
 from typing import NamedTuple, cast
 
@@ -12,9 +13,10 @@ from . import _context
 from ._core import machine
 from ._core.model import Event, OperationState, Record, Step, Stored, StoredEvent
 from ._core.syncing import must_sync
-from ._errors import AttemptRefusedError, StateConflictError
+from ._errors import AttemptRefusedError, JournalError, StateConflictError
 from ._snapshot import Snapshot, snapshot_of
-from ._stores.protocol import OPEN_MODES, DurableStore, Mode, Store
+from ._stores import moving
+from ._stores.protocol import OPEN_MODES, DurableStore, Entry, Mode, Standing, Store
 from ._threads import Threads, on_event_loop
 
 logger = logging.getLogger("recovery_evidence")
@@ -134,6 +136,58 @@ class Recorder:
 
     def release(self) -> None:
         cast(DurableStore, self._store).change_mode(Mode.LIVE, OPEN_MODES)
+
+    def why_closed(self) -> str | None:
+        return cast(DurableStore, self._store).standing().why_closed
+
+    def pages(
+        self, state: OperationState | None, start: str, *, histories: bool = False
+    ) -> Iterator[list[Entry]]:
+        while page := cast(DurableStore, self._store).page(state, start, histories):
+            yield page
+            start = page[-1].name + "\0"  # the least name that is greater
+
+    def move(self, open_target: "Callable[[bool], Recorder]") -> bool:
+        """Take the steps that `moving` describes. False if an earlier run took them all.
+
+        `open_target` is told whether it may create the target, which must then be born FILLING.
+        """
+        ours = cast(DurableStore, self._store).standing()
+        if problem := moving.why_no_source(ours):
+            raise moving.refusal(self.location, problem)
+        try:
+            target = open_target(not moving.is_handed_over(ours))
+        except JournalError as error:
+            if moving.is_handed_over(ours):
+                raise moving.refusal(self.location, f"{moving.WHY_NOT_AGAIN} ({error})") from error
+            raise
+        with closing(target):
+            return self._move(ours, target)
+
+    def _move(self, ours: Standing, target: "Recorder") -> bool:
+        store = cast(DurableStore, target._store)
+        theirs = store.standing()
+        if problem := moving.why_no_target(ours, theirs):
+            raise moving.refusal(target.location, problem)
+        if ours.mode is not Mode.RETIRED:
+            ours = self._stand(ours, Mode.RETIRED, moving.new_source_id(ours.mode))
+        if not moving.has_begun(ours, theirs):
+            theirs = target._stand(theirs, Mode.FILLING, moving.new_target_id(ours))
+        if theirs.mode is not Mode.FILLING:
+            return False
+        for page in self.pages(None, theirs.last_name or "", histories=True):
+            if not store.fill(theirs.copy_id, page):
+                raise moving.refusal(target.location, moving.WHY_INTERFERED)
+        if target.counts() != self.counts():
+            raise moving.refusal(target.location, "it does not match the source; copy to a new one")
+        self._stand(ours, Mode.RETIRED, theirs.copy_id)
+        target._stand(theirs, moving.mode_before_retiring(ours), theirs.copy_id)
+        return True
+
+    def _stand(self, before: Standing, mode: Mode, copy_id: str | None) -> Standing:
+        if not cast(DurableStore, self._store).swap_standing(before, mode, copy_id):
+            raise moving.refusal(self.location, moving.WHY_INTERFERED)
+        return before._replace(mode=mode, copy_id=copy_id)
 
     def close(self) -> None:
         if self.threads:

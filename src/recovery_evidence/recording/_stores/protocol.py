@@ -3,7 +3,7 @@
 import secrets
 from collections.abc import Collection, Iterator
 from enum import Enum
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from .._core.model import Event, OperationState, Record, Stored, StoredEvent
 
@@ -18,11 +18,47 @@ class Mode(Enum):
     """Unknown names read as `MAYBE_LOST`, until the journal is released."""
     RESTORING = 2
     """The same, and no step is taken but `restored`."""
+    RETIRED = 3
+    """It is the source of a move. It takes no step, ever again."""
+    FILLING = 4
+    """It is the target of a move, and takes no step until it is whole."""
 
 
 OPEN_MODES = (Mode.LIVE, Mode.RESTORED)
 
-WHY_CLOSED = {Mode.RESTORING: "its restore has not finished; if that was cut short, run it again"}
+WHY_CLOSED = {
+    Mode.RESTORING: "its restore has not finished; if that was cut short, run it again",
+    Mode.RETIRED: "it is retired; use the journal that `copy` moved it into",
+    Mode.FILLING: "the copy into it has not finished; if that was cut short, run it again",
+}
+
+
+class Standing(NamedTuple):
+    """A whole journal, as one read found it."""
+
+    mode: Mode
+    copy_id: str | None
+    """Ties the two ends of its latest move together."""
+    last_name: str | None
+    """None if it has no operation."""
+    fault: str | None = None
+    """Why it takes no write in any mode, as after a failover."""
+
+    @property
+    def why_closed(self) -> str | None:
+        return self.fault or WHY_CLOSED.get(self.mode)
+
+    def allows(self, before: "Standing", mode: Mode, copy_id: str | None) -> bool:
+        """Whether it may take this mode and id, from a caller that last saw it as `before`."""
+        if self[:2] == (mode, copy_id):  # such as after a lost reply
+            return True
+        return self[:2] == before[:2] and (mode is not Mode.FILLING or self.last_name is None)
+
+
+class Entry(NamedTuple):
+    name: str
+    stored: Stored
+    events: list[StoredEvent]
 
 
 def takes_step(mode: Mode, event: Event) -> bool:
@@ -82,6 +118,24 @@ class DurableStore(Store, Protocol):
         """A synced write, which is refused unless the present mode is an allowed one.
 
         Every write that the old mode let in has ended by the time that this returns.
+        """
+
+    def page(self, state: OperationState | None, start: str, histories: bool) -> list[Entry]:
+        """The next operations from the name `start` on, in order. Empty only if there are none.
+
+        It ends at `MAX_BATCH_ROWS`, or with the entry that takes it past `MAX_BATCH_BYTES`.
+        Events are left out unless `histories` is true.
+        """
+
+    def standing(self) -> Standing: ...
+
+    def swap_standing(self, before: Standing, mode: Mode, copy_id: str | None) -> bool:
+        """Like `change_mode`. False, with no change, unless the present standing allows it."""
+
+    def fill(self, copy_id: str | None, entries: list[Entry]) -> bool:
+        """Store another journal's entries as they are, in one synced write.
+
+        False, with no change, unless it is FILLING under this id. A name may come a second time.
         """
 
 

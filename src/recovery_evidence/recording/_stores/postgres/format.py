@@ -54,10 +54,14 @@ _PARAMETERS = {
     **{f"event_{column}": kind for column, kind in EVENT_COLUMNS.items()},
     "after": "bytea",
     "before_step": "int8",
+    "copy_id": "text",
     "cutoff": "float8",
+    "events": "json",
+    "last": "bytea",
     "mode": "int4",
     "modes": "int4[]",
     "not_after": "float8",
+    "operations": "json",
     "schema_name": "text",
     "synced": "bool",
 }
@@ -75,7 +79,8 @@ _CREATE_TABLES = f"""
         only_row bool PRIMARY KEY DEFAULT true CHECK (only_row),
         recovery_evidence_format int4 NOT NULL, mode int4 NOT NULL, timeline text, copy_id text
     );
-    INSERT INTO {{schema}}.journal VALUES (true, {FORMAT}, 0, {{server_timeline}}, NULL);
+    INSERT INTO {{schema}}.journal
+        VALUES (true, {FORMAT}, {{first_mode}}, {{server_timeline}}, NULL);
     CREATE TABLE {{schema}}.operations ({_declare(OPERATION_COLUMNS)}, PRIMARY KEY (name));
     CREATE INDEX unfinished ON {{schema}}.operations (state, name) WHERE state <> 'completed';
     CREATE TABLE {{schema}}.events ({_declare(EVENT_COLUMNS)}, PRIMARY KEY (name, revision))"""
@@ -94,7 +99,7 @@ _SERVER_TIMELINE = "substr(pg_walfile_name(pg_current_wal_lsn()), 1, 8)"
 
 # The journal's own row, which comes back with each read and write. `failed_over` is NULL until a
 # timeline is stored.
-_HEAD = """SELECT recovery_evidence_format AS format, mode, {failed_over} AS failed_over,
+HEAD = """SELECT recovery_evidence_format AS format, mode, {failed_over} AS failed_over,
     date_part('epoch', clock_timestamp()) AS now FROM {schema}.journal LIMIT 1"""
 
 # A role's defaults may be weaker. The second lets the warning of a cancelled wait through.
@@ -103,14 +108,14 @@ _COMMIT_SETTINGS = """
     set_config('client_min_messages', 'warning', true)"""
 
 
-def _gated(changes: str, results: str, condition: str = "true") -> str:
+def gated(changes: str, results: str, condition: str = "true") -> str:
     """A write. Its `changes` depend on `gate`, which has a row only if the journal takes them.
 
     Just by naming FOR SHARE, it holds a lock on the table `journal` that a change of mode waits
     for. Under READ COMMITTED it reads the mode after it has that lock. A stricter level may have
     read it before, so there it also locks the row, which fails if the mode has changed since.
     """
-    return f"""WITH head AS (SELECT *, {_COMMIT_SETTINGS} FROM ({_HEAD}) journal),
+    return f"""WITH head AS (SELECT *, {_COMMIT_SETTINGS} FROM ({HEAD}) journal),
         gate AS (
             SELECT now FROM head WHERE CASE
                 WHEN (format = {FORMAT} AND mode = ANY({{modes}}) AND NOT failed_over
@@ -133,7 +138,7 @@ _NEW_EVENT = {column: f"{{event_{column}}}" for column in EVENT_COLUMNS} | {"at"
 
 
 def _step(write: str, condition: str = "true") -> str:
-    return _gated(
+    return gated(
         f"""written AS ({write} RETURNING changed_at),
         noted AS (
             INSERT INTO {{schema}}.events ({", ".join(_NEW_EVENT)})
@@ -158,7 +163,7 @@ _UPDATE = _step(
 
 def _touch(condition: str, time: str) -> str:
     """A read can see a write that no disk or standby has yet. A later write waits for both."""
-    return _gated(
+    return gated(
         f"""touched AS (
             UPDATE {{schema}}.operations SET step = step
             WHERE name = {{name}} AND {condition} AND {_OPEN} RETURNING {time}
@@ -173,7 +178,7 @@ _TIME_OF_STEP = """(SELECT at FROM {schema}.events
 
 def _prune(change: str, condition: str) -> str:
     """One page of names. An operation that takes a step meanwhile is left as it is."""
-    return _gated(
+    return gated(
         f"""page AS (
             SELECT name, step, state, revision, changed_at FROM {{schema}}.operations
             WHERE name > {{after}} ORDER BY name LIMIT {MAX_BATCH_ROWS}
@@ -202,21 +207,21 @@ def _scan(condition: str) -> str:
 class Sql:
     """The statements for one schema."""
 
-    def __init__(self, schema: str, trust_failover: bool, prepare: bool) -> None:
+    def __init__(self, schema: str, trust_failover: bool, prepare: bool, first_mode: int) -> None:
         self._prepare = prepare
         self._fragments = {
             "schema": '"' + schema.replace('"', '""') + '"',
             "server_timeline": "NULL" if trust_failover else _SERVER_TIMELINE,
             "failed_over": "false" if trust_failover else f"timeline <> {_SERVER_TIMELINE}",
         }
-        make = self._statement
+        make = self.statement
 
         self.inspect = make(_INSPECT, once=True)
         self.format = make("SELECT recovery_evidence_format FROM {schema}.journal", once=True)
         self.create_schema = "CREATE SCHEMA {schema}".format_map(self._fragments)
-        self.create_tables = _CREATE_TABLES.format_map(self._fragments)
+        self.create_tables = _CREATE_TABLES.format(first_mode=first_mode, **self._fragments)
 
-        self.head = make(_HEAD, once=True)
+        self.head = make(HEAD, once=True)
         self.lock = "LOCK TABLE {schema}.journal IN EXCLUSIVE MODE".format_map(self._fragments)
         self.set_mode = make("UPDATE {schema}.journal SET mode = {mode}", once=True)
         self.accept_timeline = make(
@@ -226,7 +231,7 @@ class Sql:
 
         self.read = make(
             f"""SELECT head.*, {", ".join(OPERATION_COLUMNS)}
-            FROM ({_HEAD}) head LEFT JOIN {{schema}}.operations ON name = {{name}}"""
+            FROM ({HEAD}) head LEFT JOIN {{schema}}.operations ON name = {{name}}"""
         )
         self.events = make(
             f"""SELECT {", ".join(EVENT_COLUMNS)} FROM {{schema}}.events
@@ -245,7 +250,7 @@ class Sql:
         self.empty = make(_prune(f"UPDATE {{schema}}.operations SET {emptied}", "revision > 0"))
         self.forget = make(_prune("DELETE FROM {schema}.operations", "true"))
 
-    def _statement(self, template: str, *, once: bool = False) -> Statement:
+    def statement(self, template: str, *, once: bool = False) -> Statement:
         """Each field of the template is a fragment or a parameter."""
         fields = (field for _, field, _, _ in Formatter().parse(template) if field)
         types = {field: _PARAMETERS[field] for field in fields if field not in self._fragments}

@@ -13,8 +13,9 @@ from ..._core.machine import MAYBE_LOST, NEW
 from ..._core.model import Event, OperationState, Record, Stored, StoredEvent
 from ..._errors import JournalError
 from .. import rows
-from ..protocol import OPEN_MODES, WHY_CLOSED, Mode, new_step_id, stamp, takes_step
+from ..protocol import OPEN_MODES, WHY_CLOSED, Entry, Mode, Standing, new_step_id, stamp, takes_step
 from .address import Address
+from .bulk import BulkSql, fill_values
 from .connection import Connection, Fault, Rows, Statement
 from .format import Sql
 from .pool import Pool
@@ -33,14 +34,21 @@ class PostgresStore:
     threads = MAX_CONNECTIONS
 
     def __init__(
-        self, url: str, schema: str, create: bool, trust_failover: bool, prepare: bool
+        self,
+        url: str,
+        schema: str,
+        create: bool,
+        trust_failover: bool,
+        prepare: bool,
+        first_mode: Mode = Mode.LIVE,
     ) -> None:
         address = Address(url)
         check_text("schema", schema, MAX_SCHEMA_BYTES, 1)
         if "\0" in schema or len(schema.encode()) > MAX_SCHEMA_BYTES:
             raise ValueError(f"schema: expected at most {MAX_SCHEMA_BYTES} bytes, and no NUL")
         self.location = f"{address}#{schema}"
-        self._sql = Sql(schema, trust_failover, prepare)
+        self._sql = Sql(schema, trust_failover, prepare, first_mode.value)
+        self._bulk = BulkSql(self._sql)
         self._pool = Pool(address)
         self._clock_offset = 0.0  # the server's clock less our monotonic one, or a little less
         self._use(partial(find_or_create, self._sql, schema, create))
@@ -123,9 +131,7 @@ class PostgresStore:
             if row["written_at"] is None and may_have_landed:
                 row = self._write(connection, self._sql.find_step, Mode, **values)
             if row["written_at"] is None and not takes_step(row["mode"], event):
-                current, _ = self._read(connection, name)
-                if current.revision == before.revision and current.record == before.record:
-                    raise Fault(WHY_CLOSED[row["mode"]])
+                raise Fault(WHY_CLOSED[row["mode"]])
             written_at: float | None = row["written_at"]
             return written_at
 
@@ -194,6 +200,58 @@ class PostgresStore:
         connection.script(self._sql.lock)
         if self._ask(connection, self._sql.head)["failed_over"] is None:
             connection.run(self._sql.accept_timeline)
+
+    # Listing and moving.
+
+    def page(self, state: OperationState | None, start: str, histories: bool) -> list[Entry]:
+        statement = {
+            None: self._bulk.page,
+            OperationState.COMPLETED: self._bulk.page_completed,
+        }.get(state, self._bulk.page_unfinished)
+
+        def read(connection: Connection) -> list[Entry]:
+            entries = {}
+            for row in connection.run(statement, name=start, state=state and state.value):
+                stored = _decode(f"operation {row['name']!r}", rows.to_stored, row, row["now"])
+                entries[row["name"]] = Entry(row["name"], stored, [])
+            if histories and entries:
+                for row in connection.run(self._bulk.events, name=start, last=max(entries)):
+                    if entry := entries.get(row["name"]):
+                        entry.events.append(
+                            _decode(f"operation {entry.name!r}", rows.to_event, row)
+                        )
+            return list(entries.values())
+
+        return self._use(read)
+
+    def standing(self) -> Standing:
+        return self._use(self._standing)
+
+    def _standing(self, connection: Connection) -> Standing:
+        row = self._ask(connection, self._bulk.standing)
+        fault = _FAILED_OVER if row["failed_over"] else None
+        return Standing(row["mode"], row["copy_id"], row["last_name"], fault)
+
+    def swap_standing(self, before: Standing, mode: Mode, copy_id: str | None) -> bool:
+        is_swapped = False
+
+        def swap(connection: Connection) -> None:
+            nonlocal is_swapped
+            connection.script(self._sql.lock)  # waits for every write in flight
+            found = self._standing(connection)
+            if found.fault:
+                raise Fault(found.fault)
+            if is_swapped := found.allows(before, mode, copy_id):
+                connection.run(self._sql.accept_timeline)
+                connection.run(self._bulk.set_standing, mode=mode.value, copy_id=copy_id)
+
+        self._use(lambda connection: in_transaction(connection, partial(swap, connection)))
+        return is_swapped
+
+    def fill(self, copy_id: str | None, entries: list[Entry]) -> bool:
+        values = {"copy_id": copy_id, "synced": True, **fill_values(entries)}
+        row = self._use(lambda c: self._write(c, self._bulk.fill, [Mode.FILLING], **values))
+        return bool(row["is_stored"])
 
     # Shared.
 

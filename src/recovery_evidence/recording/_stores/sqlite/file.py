@@ -13,8 +13,8 @@ from ...._bounds import MAX_LOCK_WAIT_SECONDS, MAX_LOG_BYTES
 from ...._locking import locked, locked_within
 from ... import _process
 from ..._errors import JournalError
-from ..protocol import REENTERED
-from .format import APPLICATION_ID, FORMAT, PAGE_BYTES, READABLE_FORMATS, SCHEMA, UPGRADE
+from ..protocol import REENTERED, Mode
+from .format import APPLICATION_ID, FORMAT, PAGE_BYTES, READABLE_FORMATS, SCHEMA, SET_MODE, UPGRADE
 
 _T = TypeVar("_T")
 _Ts = TypeVarTuple("_Ts")
@@ -28,13 +28,14 @@ _CHECKPOINT_PATIENCE_SECONDS = 0.05
 class JournalFile:
     """Lends the connection to one call at a time. Faults leave as `JournalError`."""
 
-    def __init__(self, path: str | os.PathLike[str], create: bool) -> None:
+    def __init__(self, path: str | os.PathLike[str], create: bool, first_mode: Mode) -> None:
         self._db: sqlite3.Connection | None = None
         if os.fspath(path) in ("", ":memory:"):
             raise ValueError("path: expected a file; for a journal in memory use MemoryJournal")
         self.path = os.path.realpath(path)
         self._log_path = self.path + "-wal"
         self._create = create
+        self._first_mode = first_mode
         self._lock = threading.RLock()
         self._busy = False
         self._paused = False
@@ -191,6 +192,7 @@ class JournalFile:
                 if self._format(db) is None:  # another process may have got there first
                     for statement in SCHEMA:
                         db.execute(statement)
+                    db.execute(SET_MODE, (self._first_mode.value,))
                 db.execute("COMMIT")
             self._use_wal(db)
             self.is_upgraded = self._format(db) == FORMAT  # this read also opens the log

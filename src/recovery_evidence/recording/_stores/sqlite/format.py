@@ -1,8 +1,8 @@
 """The journal file's format, and the SQL that reads and writes it.
 
 `operations` holds each name's current record, and `events` the steps that led to it. `journal`
-has one row, whose `restored` is the journal's mode. `inline.py` explains the columns from `host`
-to `completed_at`.
+has one row, whose `restored` is the journal's mode; `bulk.py` says why a retired one has it twice.
+`inline.py` explains the columns from `host` to `completed_at`.
 
 Format 2 only adds columns to format 1. They are NULL in the rows that format 1 wrote. A worker of
 format 1 that still has the file open can take inline steps, which mean the same in both formats.
@@ -45,6 +45,7 @@ ADDED_COLUMNS = {
 UPGRADE = (
     *(f"ALTER TABLE operations ADD COLUMN {name} {kind}" for name, kind in ADDED_COLUMNS.items()),
     "ALTER TABLE events ADD COLUMN category TEXT",
+    "ALTER TABLE journal ADD COLUMN copy_id TEXT",
     f"PRAGMA user_version = {FORMAT}",
 )
 SCHEMA = (*_FORMAT_1, *UPGRADE)
@@ -66,8 +67,7 @@ PUT_EVENT = """INSERT INTO events VALUES (
         :name, :revision, :event, :attempt, :scope, :intent, :token, :text, :evidence,
         :at, :host, :pid, :category
     )"""
-DROP = "DELETE FROM operations WHERE name = ?"
-DROP_EVENTS = "DELETE FROM events WHERE name = ?"
+HAS = "SELECT 1 FROM operations WHERE name = ?"
 
 _SCAN = "SELECT name, intent FROM operations WHERE name > :after AND {} ORDER BY name LIMIT :rows"
 SCAN = _SCAN.format("(:state IS NULL OR state = :state)")

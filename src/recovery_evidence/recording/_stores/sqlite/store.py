@@ -1,29 +1,32 @@
 """Records in SQLite rows."""
 
-import itertools
 import os
 import sqlite3
 import time
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from typing import Any
 
-from ...._bounds import MAX_BATCH_ROWS
+from ...._bounds import MAX_BATCH_BYTES, MAX_BATCH_ROWS
 from ... import _process
 from ..._core.machine import MAYBE_LOST, NEW
 from ..._core.model import Event, OperationState, Record, Stored, StoredEvent
 from .. import rows
-from ..protocol import OPEN_MODES, WHY_CLOSED, Mode, new_step_id, stamp, takes_step
+from ..protocol import OPEN_MODES, WHY_CLOSED, Entry, Mode, Standing, new_step_id, stamp, takes_step
+from . import bulk, inline
 from . import format as sql
-from . import inline
 from .file import JournalFile
+
+_LONGEST_PAUSE_SECONDS = 0.1
 
 
 class SqliteStore:
     threads = 1  # the file takes one write at a time
 
-    def __init__(self, path: str | os.PathLike[str], create: bool) -> None:
-        self._file = JournalFile(path, create)
+    def __init__(
+        self, path: str | os.PathLike[str], create: bool, first_mode: Mode = Mode.LIVE
+    ) -> None:
+        self._file = JournalFile(path, create, first_mode)
         self.location = self._file.path
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -54,11 +57,11 @@ class SqliteStore:
         if not (self._file.is_upgraded and inline.write(db, name, before, after, event)):
             db.execute("BEGIN IMMEDIATE")
             row = self._fetch(db, name)
+            if not takes_step(row["mode"], event):
+                raise self._file.error(WHY_CLOSED[row["mode"]])
             if not _is_same(self._decode(db, row), before):
                 db.execute("ROLLBACK")
                 return None
-            if not takes_step(row["mode"], event):
-                raise self._file.error(WHY_CLOSED[row["mode"]])
             self._file.upgrade(db)
             latest = StoredEvent(
                 event, event.late or record.claim, after.read_at, _process.host, _process.pid
@@ -98,30 +101,49 @@ class SqliteStore:
             found = self._file.use(_query, sql.COUNTS, ())
             return {OperationState(state): count for state, count in found}
 
+    def page(self, state: OperationState | None, start: str, histories: bool) -> list[Entry]:
+        return self._file.use(self._page, state, start, histories)
+
+    def _page(
+        self, db: sqlite3.Connection, state: OperationState | None, start: str, histories: bool
+    ) -> list[Entry]:
+        query = bulk.PAGE if state in (None, OperationState.COMPLETED) else bulk.PAGE_UNFINISHED
+        entries: list[Entry] = []
+        size = 0
+        with closing(db.execute(query, {"start": start, "state": state and state.value})) as found:
+            for each in found:
+                row = {
+                    **dict.fromkeys(sql.ADDED_COLUMNS),
+                    **dict(zip(each.keys(), each, strict=True)),
+                }
+                if type(row["name"]) is not str or row["name"] < start:
+                    raise self._file.error("its list of names is corrupt")
+                events = self._events(db, row) if histories else []
+                entries.append(Entry(row["name"], self._decode(db, row), events))
+                size += (len(row["receipt"] or "") + len(row["evidence"] or "")) * (1 + len(events))
+                if len(entries) == MAX_BATCH_ROWS or size > MAX_BATCH_BYTES:
+                    break
+        return entries
+
     def prune(self, age_seconds: float, forget: bool) -> int:
         before, count = time.time() - age_seconds, 0
-        # Reading takes no write lock, which leaves live workers room between the batches.
-        due = (
-            name
-            for name, _ in self.scan(OperationState.COMPLETED)
-            if _is_due(self.read(name), before, forget)
-        )
-        while batch := list(itertools.islice(due, MAX_BATCH_ROWS)):
-            count += self._file.use(self._prune, batch, before, forget)
+        values = {"before": before, "forget": forget, "after": "", "rows": MAX_BATCH_ROWS}
+        if problem := self.standing().why_closed:
+            raise self._file.error(problem)
+        while last := self._file.use(_query, bulk.BATCH_END, values)[0][0]:
+            values["last"] = last
+            if self._file.use(_query, bulk.ANY_DUE, values):
+                started = time.monotonic()
+                count += self._file.use(self._prune, values)
+                # SQLite's lock has no queue, so live workers get it only while it is left alone.
+                time.sleep(min(time.monotonic() - started, _LONGEST_PAUSE_SECONDS))
+            values["after"] = last
         return count
 
-    def _prune(self, db: sqlite3.Connection, names: list[str], before: float, forget: bool) -> int:
-        count = 0
+    def _prune(self, db: sqlite3.Connection, values: dict[str, Any]) -> int:
         with self._transaction(db, OPEN_MODES):
-            for name in names:
-                if _is_due(stored := self._read(db, name), before, forget):
-                    count += 1
-                    db.execute(sql.DROP_EVENTS, (name,))
-                    db.execute(sql.DROP, (name,))
-                    if not forget:
-                        record = stored.record._replace(receipt=None, evidence=None)
-                        emptied = stored._replace(record=record, steps=0, step_id=new_step_id())
-                        _put(db, name, emptied, [])
+            count = db.execute(bulk.FORGET if values["forget"] else bulk.EMPTY, values).rowcount
+            db.execute(bulk.DROP_LOOSE_EVENTS, values)
         return count
 
     def change_mode(self, mode: Mode, allowed: Collection[Mode]) -> None:
@@ -130,6 +152,42 @@ class SqliteStore:
                 db.execute(sql.SET_MODE, (mode.value,))
 
         self._file.use(change)
+
+    def standing(self) -> Standing:
+        return self._file.use(self._standing)
+
+    def _standing(self, db: sqlite3.Connection) -> Standing:
+        found = _query(db, bulk.FETCH_STANDING, ())
+        return Standing(self._mode(found), dict(found[0]).get("copy_id"), found[0]["last_name"])
+
+    def swap_standing(self, before: Standing, mode: Mode, copy_id: str | None) -> bool:
+        return self._file.use(self._swap_standing, before, mode, copy_id)
+
+    def _swap_standing(
+        self, db: sqlite3.Connection, before: Standing, mode: Mode, copy_id: str | None
+    ) -> bool:
+        with self._transaction(db, tuple(Mode)):
+            found = self._standing(db)
+            if not found.allows(before, mode, copy_id):
+                return False
+            db.execute(bulk.SET_COPY_ID, (copy_id,))
+            if mode is not found.mode:
+                db.execute(sql.SET_MODE, (mode.value,))
+                for statement in bulk.RETIRE if mode is Mode.RETIRED else ():
+                    db.execute(statement)
+        return True
+
+    def fill(self, copy_id: str | None, entries: list[Entry]) -> bool:
+        return self._file.use(self._fill, copy_id, entries)
+
+    def _fill(self, db: sqlite3.Connection, copy_id: str | None, entries: list[Entry]) -> bool:
+        with self._transaction(db, tuple(Mode)):
+            if self._standing(db)[:2] != (Mode.FILLING, copy_id):
+                return False
+            for entry in entries:
+                if not _query(db, sql.HAS, (entry.name,)):
+                    _put(db, *entry)
+        return True
 
     @contextmanager
     def _transaction(self, db: sqlite3.Connection, allowed: Collection[Mode]) -> Iterator[None]:
@@ -153,8 +211,8 @@ class SqliteStore:
 
     def _mode(self, found: list[sqlite3.Row]) -> Mode:
         with self._decoding("its own record"):
-            (row,) = found
-            return Mode(row["restored"])
+            (value,) = {row["restored"] for row in found}
+            return Mode(value)
 
     def _decode(self, db: sqlite3.Connection, row: rows.Row) -> Stored:
         with self._decoding(f"operation {row.get('name')!r}"):
@@ -166,9 +224,11 @@ class SqliteStore:
 
     def _events(self, db: sqlite3.Connection, row: rows.Row) -> list[StoredEvent]:
         with self._decoding(f"operation {row.get('name')!r}"):
-            found = _query(db, sql.FETCH_EVENTS, (row["name"], row["revision"]))
             # Events in the row come first: if they have just been moved, they are the same ones.
-            return inline.events(row) or [rows.to_event({"category": None, **e}) for e in found]
+            return inline.events(row) or [
+                rows.to_event({"category": None, **each})
+                for each in _query(db, sql.FETCH_EVENTS, (row["name"], row["revision"]))
+            ]
 
     @contextmanager
     def _decoding(self, what: str) -> Iterator[None]:
@@ -196,11 +256,6 @@ def _decode_by_events(row: rows.Row, events: list[StoredEvent]) -> Stored:
 def _is_same(current: Stored, expected: Stored) -> bool:
     # Unknown names share a revision, and differ in state while a journal is restored.
     return current.revision == expected.revision and current.record.state is expected.record.state
-
-
-def _is_due(stored: Stored, before: float, forget: bool) -> bool:
-    completed = stored.record.state is OperationState.COMPLETED
-    return completed and (stored.changed_at or 0) < before and (forget or stored.steps > 0)
 
 
 def _put(db: sqlite3.Connection, name: str, stored: Stored, newest: list[StoredEvent]) -> None:

@@ -1,0 +1,68 @@
+"""Which journal a command works on, and how a printed command names it again."""
+
+import argparse
+import os
+from typing import Any
+
+from ..recording._opening import DEFAULT_SCHEMA, is_url
+from ._passwords import JOURNAL_SETTING, without_password
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    default = os.environ.get(JOURNAL_SETTING) or None
+    parser.add_argument(
+        "--journal",
+        required=default is None,
+        default=default,
+        metavar="LOCATION",
+        help=f"a file's path or a postgresql:// URL; the default is ${JOURNAL_SETTING}",
+    )
+    group = parser.add_argument_group("for a journal in PostgreSQL")
+    group.add_argument("--schema", metavar="NAME", help=f"the default is {DEFAULT_SCHEMA}")
+    group.add_argument(
+        "--trust-failover", action="store_true", help="your promise that replication is synchronous"
+    )
+    group.add_argument(
+        "--no-prepare", action="store_true", help="for a pooler without prepared statements"
+    )
+
+
+def check_flags(arguments: argparse.Namespace) -> None:
+    """A flag that no journal would use is a sign of the wrong location."""
+    to_server = is_url(getattr(arguments, "to", ""))
+    if getattr(arguments, "to_schema", None) is not None and not to_server:
+        raise ValueError("--to-schema: expected --to to be a postgresql:// URL")
+    if (flags := _flags(arguments)) and not (to_server or is_url(arguments.journal)):
+        raise ValueError(f"{flags[0]}: expected --journal to be a postgresql:// URL")
+
+
+def options(
+    arguments: argparse.Namespace, location: str, schema: str | None = None
+) -> dict[str, Any]:
+    """What the flags say for the journal at this location."""
+    if not is_url(location):
+        return {}
+    schemas = (schema, arguments.schema, DEFAULT_SCHEMA)
+    return {
+        "schema": next(each for each in schemas if each is not None),
+        "trust_failover": arguments.trust_failover,
+        "prepare": not arguments.no_prepare,
+    }
+
+
+def words(arguments: argparse.Namespace) -> list[str]:
+    """The arguments that name the same journal, with no password."""
+    location = arguments.journal
+    shown = without_password(location) if is_url(location) else location
+    if shown != location and location == os.environ.get(JOURNAL_SETTING):
+        return _flags(arguments)  # the setting supplies it again, password and all
+    return [f"--journal={shown}", *_flags(arguments)]
+
+
+def _flags(arguments: argparse.Namespace) -> list[str]:
+    given = {
+        f"--schema={arguments.schema}": arguments.schema is not None,
+        "--trust-failover": arguments.trust_failover,
+        "--no-prepare": arguments.no_prepare,
+    }
+    return [flag for flag, is_given in given.items() if is_given]

@@ -1,0 +1,43 @@
+"""Keeps a URL's password out of what the command prints."""
+
+import os
+import re
+from collections.abc import Iterable
+from urllib.parse import unquote
+
+JOURNAL_SETTING = "RECOVERY_EVIDENCE_JOURNAL"
+
+# These err on the side of hiding, since an argument that is quoted in an error is often mistyped.
+_LIKE_A_URL = re.compile(r"postgres|://|@.*/", re.DOTALL)
+_IN_A_URL = {re.compile(r":(?!//).+@", re.DOTALL): ":***@", re.compile(r"\?.+", re.DOTALL): "?***"}
+_ANYWHERE = {re.compile(r"password\s*=.+", re.DOTALL | re.IGNORECASE): "password=***"}
+
+_masks: dict[str, str] = {}
+
+
+def hide_passwords_of(argv: Iterable[str]) -> None:
+    """From now on, `masked` hides whatever may be a password in these words or the setting."""
+    _masks.clear()
+    for word in (*argv, os.environ.get(JOURNAL_SETTING, "")):
+        for pattern, mask in (_ANYWHERE | (_IN_A_URL if _LIKE_A_URL.search(word) else {})).items():
+            for secret in pattern.findall(word):
+                # An error may quote the word, and then it escapes quotes in one of two ways.
+                for form in (secret, repr(secret)[1:-1], repr(f'{secret}"')[1:-2]):
+                    _masks[form] = mask
+
+
+def masked(message: str) -> str:
+    for secret in sorted(_masks, key=len, reverse=True):
+        message = message.replace(secret, _masks[secret])
+    return message
+
+
+def without_password(url: str) -> str:
+    """A valid URL, less its passwords. libpq then looks for them in its usual places."""
+    place, _, query = re.sub(r"(?<=://)([^:@/]*):[^@/]*@", r"\1@", url, count=1).partition("?")
+    kept = [each for each in query.split("&") if each and not _is_secret(each.partition("=")[0])]
+    return f"{place}?{'&'.join(kept)}" if kept else place
+
+
+def _is_secret(key: str) -> bool:
+    return unquote(key).strip().endswith(("password", "secret", "_key"))
