@@ -35,6 +35,7 @@ MAX_REQUESTS_IN_DOUBT: Final = 1024  # in one attempt; past it, every request co
 MAX_OUTPUT_BYTES: Final = 1 * _MIB  # for each of a child's two streams
 MAX_POINTS: Final = 10_000
 MAX_LINE_BYTES: Final = len("failed \r\n") + 4 * MAX_NAME_CHARS  # a name at its longest in UTF-8
+MAX_SUPERVISOR_START_SECONDS: Final = 30.0  # before a child's own timeout begins
 MAX_CLEANUP_SECONDS: Final = 5.0
 MAX_NEW_CONTEXT_SECONDS: Final = 15.0  # for a browser, which may have stored state to load
 

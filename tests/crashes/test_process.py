@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import shutil
 import signal
 import subprocess
 import sys
@@ -30,8 +31,10 @@ from tests.support import (
     MAYBE,
     NO_FACTS,
     QUARANTINE,
+    ROOT,
     SAFE,
     is_alive,
+    python,
     wait_until,
 )
 from tests.support.journals import COMPLETED, QUARANTINED, READY, RUNNING, WITHDRAWN, Worker, events
@@ -406,3 +409,55 @@ def test_a_line_may_have_1033_bytes_and_no_more():
     assert (len(line), list(Reader().feed(line))) == (1033, [("failed", name)])
     with pytest.raises(ProtocolError, match="longer than 1033 bytes"):
         list(Reader().feed(b" " + line))
+
+
+@pytest.mark.parametrize("child_marks", [False, True])
+@pytest.mark.parametrize("gated", [False, True])
+def test_nothing_is_marked_or_spawned_under_a_lease(run, tmp_path, gated, child_marks):
+    journal = MemoryJournal()
+    leased, between, job = map(journal.operation, ["leased", "between", "job"])
+    with pytest.raises(ValueError, match="^lease: a child process .* operation 'leased'"):
+        with leased.attempt(manual, lease=60), between.attempt(manual):
+            run(["touch", "commit"], operation=job if gated else None, child_marks=child_marks)
+    assert not (tmp_path / "commit").exists()
+    for each in (leased, between, job):
+        assert each.state is READY
+        assert "marked" not in events(each)
+
+
+def test_it_runs_when_imported_from_a_zip(tmp_path):
+    archive = shutil.make_archive(tmp_path / "library", "zip", ROOT / "src")
+    code = """
+import sys
+sys.path.insert(0, sys.argv[1])
+from recovery_evidence.adapters import process
+assert process.__file__.startswith(sys.argv[1])
+print(process.run(["touch", "commit"], timeout=30).outcome.category.value)"""
+    result = python("-c", code, archive, cwd=tmp_path)
+    assert (result.stdout, result.stderr) == ("completed\n", "")
+    assert (tmp_path / "commit").exists()
+
+
+@pytest.mark.parametrize("child_marks", [False, True])
+@pytest.mark.parametrize(
+    ("source", "cause"),
+    [
+        (None, "No such file"),
+        ("import no_such_module", "No module named 'no_such_module'"),
+        ("import time; time.sleep(60)", "no answer"),
+    ],
+    ids=["missing", "broken", "stuck"],
+)
+def test_a_supervisor_that_cannot_start_is_a_clear_error_and_no_effect(
+    run, tmp_path, monkeypatch, source, cause, child_marks
+):
+    script, operation = tmp_path / "supervisor.py", MemoryJournal().operation("job")
+    if source is not None:
+        script.write_text(source)
+    monkeypatch.setattr(_child, "_SUPERVISOR", script)
+    if cause == "no answer":
+        monkeypatch.setattr(_child, "MAX_SUPERVISOR_START_SECONDS", 0.1)
+        monkeypatch.setattr(_child, "_GRACE_SECONDS", 0)
+    with pytest.raises(ChildProcessError, match=f"nothing ran: .*{cause}"):
+        run(["touch", "commit"], operation=operation, child_marks=child_marks)
+    assert (operation.state, (tmp_path / "commit").exists()) == (READY, False)

@@ -10,14 +10,14 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
-from pathlib import Path
+from importlib.resources import as_file, files
 from typing import Any
 
 import attrs
 
-from ..._bounds import MAX_CLEANUP_SECONDS, MAX_OUTPUT_BYTES
+from ..._bounds import MAX_CLEANUP_SECONDS, MAX_OUTPUT_BYTES, MAX_SUPERVISOR_START_SECONDS
 
-_SUPERVISOR = Path(__file__).with_name("_supervisor.py")
+_SUPERVISOR = files(__package__) / "_supervisor.py"
 _IS_LINUX = sys.platform == "linux"
 _GRACE_SECONDS = 1.0
 _READ_BYTES = 64 * 1024
@@ -80,8 +80,9 @@ class Child:
             self._channel, their_channel = map(stack.enter_context, _socket_pair())
             self._channel.setblocking(False)
             theirs = (their_control.fileno(), their_channel.fileno())
+            script = stack.enter_context(as_file(_SUPERVISOR))  # we may be imported from a zip
             supervisor = subprocess.Popen(
-                [sys.executable, "-I", "-S", _SUPERVISOR, *map(str, theirs)],
+                [sys.executable, "-I", "-S", script, *map(str, theirs)],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
@@ -101,6 +102,7 @@ class Child:
                 (self._control, self._hear),
             ):
                 self._selector.register(source, selectors.EVENT_READ, sink)
+            self._await_supervisor()
             try:
                 self._start(job)
                 self._pump(timeout_seconds, lambda: self.stopping)
@@ -108,9 +110,7 @@ class Child:
             finally:
                 self.stop()
                 self._pump(2 * MAX_CLEANUP_SECONDS)  # the supervisor's own limit, and some slack
-                for _ in range(_DRAIN_READS):
-                    if not self._read_ready(0):
-                        break
+                self._drain()
 
     def reply(self) -> bool:
         """False if the child has left so many replies unread that no more fit."""
@@ -127,6 +127,17 @@ class Child:
         with suppress(OSError):
             self._control.shutdown(socket.SHUT_WR)
 
+    def _await_supervisor(self) -> None:
+        """It gets the job only once it has answered, so a failure up to then has run nothing."""
+        self._pump(MAX_SUPERVISOR_START_SECONDS, lambda: "ready" in self.news)
+        if "ready" not in self.news:
+            self._drain()
+            complaint = self.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+            raise ChildProcessError(
+                f"{sys.executable!r} did not start the child's supervisor, so nothing ran: "
+                f"{complaint or 'it gave no answer'!r}"
+            )
+
     def _start(self, job: Job) -> None:
         self.may_have_started = True
         self._control.settimeout(MAX_CLEANUP_SECONDS)
@@ -137,6 +148,11 @@ class Child:
         deadline = time.monotonic() + seconds
         while self._observing and not until() and (left := deadline - time.monotonic()) > 0:
             self._read_ready(min(left, _LONGEST_WAIT_SECONDS))
+
+    def _drain(self) -> None:
+        for _ in range(_DRAIN_READS):
+            if not self._read_ready(0):
+                break
 
     def _read_ready(self, seconds: float) -> bool:
         ready = self._selector.select(seconds)

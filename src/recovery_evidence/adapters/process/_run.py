@@ -10,6 +10,7 @@ import attrs
 
 from ... import Outcome
 from ...recording import Interrupted, MemoryJournal, Operation, manual
+from ...recording._for_adapters import refuse_lease
 from ._child import Job
 from ._observer import Observer
 from ._protocol import is_name
@@ -68,6 +69,7 @@ def run(
     # Even an ungated child must mark the attempts around this call, and obey their seals.
     gate = (operation or MemoryJournal().operation("process.run")).attempt(manual)
     with suppress(Interrupted), gate as attempt:
+        refuse_lease(attempt, "a child process")
         observer = Observer(attempt, job, kill_at)
         observer.watch(timeout)
         child = observer.child

@@ -4,8 +4,9 @@ It is a process of its own because a subreaper adopts every orphan below it: onl
 other children does "none left" prove that this child's descendants are gone. It imports nothing
 of the package, so that it starts fast.
 
-Over the control socket it reads a job, then answers in JSON lines: `pid`, and then either `errno`
-or `status`, `killed` and `reclaimed`. Any further input, or its end, means "kill the child".
+Over the control socket it speaks JSON lines. It says `ready` and reads a job. Then it says `pid`,
+and either `errno` or `status`, `killed` and `reclaimed`. Any further input, or its end, means
+"kill the child".
 """
 
 import ctypes
@@ -132,6 +133,7 @@ def main() -> None:
         with suppress(OSError):
             control.sendall(json.dumps(news).encode() + b"\n")
 
+    tell(ready=True)
     with control.makefile("rb") as lines:
         job = json.loads(lines.readline())
     adopts = job["linux"] and _adopt_orphans()
