@@ -40,6 +40,7 @@ _NOTHING_KNOWN = InterruptionEvidence(
     effect=ExternalEffectDisposition.MAY_HAVE_COMMITTED,
     cleanup=NO_FACTS,
 )
+_STARTED, _MARKED = Event("started"), Event("marked")
 
 # What an unknown name reads as: normally, and while a restored journal awaits its release.
 NEW = Record(OperationState.READY)
@@ -63,12 +64,12 @@ def start(record: Record, first: Claim, age_seconds: float) -> Step:
             raise _refusal(record, name, age_seconds)
         return after, event
     if last is None:
-        return Record(OperationState.RUNNING, first), Event("started")
+        return Record(OperationState.RUNNING, first), _STARTED
     if last.number >= MAX_ATTEMPTS:
         raise AttemptRefusedError(f"operation {name!r} has used all {MAX_ATTEMPTS} attempts", name)
     claim = first._replace(number=last.number + 1)
     after = Record(OperationState.RUNNING, claim, voided_tokens=record.voided_tokens)
-    return after, Event("started")
+    return after, _STARTED
 
 
 def mark(record: Record, claim: Claim, voidable: bool) -> Step:
@@ -76,9 +77,9 @@ def mark(record: Record, claim: Claim, voidable: bool) -> Step:
     if not holds(record, claim):
         raise fenced(claim)
     if not record.marked:
-        return record._replace(marked=True, voidable=voidable), Event("marked")
+        return record._replace(marked=True, voidable=voidable), _MARKED
     if record.voidable and not voidable:
-        return record._replace(voidable=False), Event("marked")
+        return record._replace(voidable=False), _MARKED
     return record, None
 
 

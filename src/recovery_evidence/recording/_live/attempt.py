@@ -12,7 +12,7 @@ from .._context import innermost
 from .._core.facts import UNFINALIZED
 from .._errors import AttemptSealedError
 from .._threads import run_blocking
-from .owner import Owner, Phase
+from .owner import Owner
 
 
 @final
@@ -59,7 +59,7 @@ class Attempt:
 
     def promise_marks(self) -> None:
         """For a watcher, on entry: promise that its effects will be marked before they begin."""
-        if self._owner.phase is not Phase.ENTERING:
+        if self._owner.has_opened or self._owner.is_sealed:
             raise RuntimeError("only a watcher can promise marks, and only on entry")
         self._owner.promised = True
 
@@ -121,7 +121,7 @@ def manual(attempt: Attempt) -> AbstractContextManager[None]:
 def current_attempt() -> Attempt | None:
     """This context's innermost attempt, or None if there is none or that one has ended."""
     attempt = _find_innermost()
-    return None if attempt is None or attempt._owner.phase is Phase.ENDED else attempt
+    return None if attempt is None or attempt._owner.has_ended else attempt
 
 
 def require_attempt() -> Attempt:
@@ -165,9 +165,9 @@ def _find_innermost() -> Attempt | None:
     attempt: Attempt | None
     while (attempt := innermost.get()) is not None:
         owner = attempt._owner
-        if owner.phase is not Phase.ENDED and attempt._is_abandoned():
+        if not owner.has_ended and attempt._is_abandoned():
             owner.abandon()
-        if owner.phase is not Phase.ENDED or not _step_back(attempt):
+        if not owner.has_ended or not _step_back(attempt):
             break
     return attempt
 

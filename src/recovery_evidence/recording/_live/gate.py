@@ -13,7 +13,7 @@ from .._recorder import Recorder, logger
 from .._threads import run_blocking
 from . import raised
 from .attempt import Attempt, enter_context, leave_context, surrounding_owner
-from .owner import Owner, Phase
+from .owner import Owner
 from .plan import Plan
 from .statement import watch_statement, watched_exit
 
@@ -101,12 +101,11 @@ def latest_owner(gate: Gate) -> Owner | None:
 class _Passage:
     """One attempt's way through its gate, written once for `with` and `async with`."""
 
-    is_over = False
-
     def __init__(self, owner: Owner, is_abandoned: Callable[[], bool]) -> None:
         self.owner = owner
         self.attempt = Attempt(owner)
         self.is_abandoned = is_abandoned
+        self.is_over = False
         self._entry_mark = object()
         self._entered: list[Any] = []
         self._failures: list[BaseException] = []  # of the watchers' exits
@@ -129,7 +128,7 @@ class _Passage:
             self._entered.append(manager)
         if not owner.promised:
             await owner.mark(self._entry_mark, owner.blocking)
-        owner.phase = Phase.OPEN
+        owner.has_opened = True
 
     async def undo(self, error: BaseException) -> None:
         """End an attempt whose block will never run."""
@@ -144,7 +143,7 @@ class _Passage:
         """Raises only what must reach the caller in place of the block's own outcome."""
         owner, overtaking = self.owner, None
         if not owner.is_inherited:  # a forked child must leave its parent's attempt alone
-            owner.phase = max(owner.phase, Phase.EXITING)
+            owner.is_sealed = True
             while self._entered:
                 await self._exit_watcher(error)
             overtaking = await self._record(error)

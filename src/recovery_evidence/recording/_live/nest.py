@@ -25,16 +25,61 @@ _T = TypeVar("_T")
 Turn = Callable[[Outbox], _T]
 
 
-class _Turns:
-    """What the attempts of one nest share, in one process."""
+class Nest:
+    """One attempt's place in its nest."""
+
+    def __init__(self, name: str, outer: "Owner | None", threads: Threads | None) -> None:
+        self.outers = () if outer is None else outer.nest.chain(outer)
+        if len(self.outers) >= MAX_NESTING:
+            raise AttemptRefusedError(f"attempts nest at most {MAX_NESTING} deep", name)
+        self.turns: Turns = self.outers[-1].nest.turns if self.outers else Turns()
+        self.turns.threads = threads or self.turns.threads
+
+    def chain(self, innermost: "Owner") -> "list[Owner]":
+        """The attempts that a mark of this one counts for, outermost first.
+
+        A completed one never runs again, so work that outlives it owes it nothing.
+        """
+        return [each for each in (*self.outers, innermost) if not each.has_completed]
+
+
+class Turns:
+    """The lock that the attempts of one nest share, and the queue of async writes before it."""
 
     def __init__(self) -> None:
-        self.pid = _process.pid
         self.threads: Threads | None = None  # those of a durable journal in the nest
-        self.last_queued: threading.Event | None = None  # set once that turn is over
+        self._pid = _process.pid
         self._lock = threading.RLock()
+        self._last_queued: threading.Event | None = None  # set once that turn is over
 
-    def run(
+    async def take(self, turn: Turn[_T], blocking: bool) -> _T:
+        if self._pid != _process.pid:
+            self._forget_parent()
+        if blocking or self.threads is None or not on_event_loop():
+            return self._run(turn, self._last_queued)
+        return await outlast(self._queue(self.threads, turn))
+
+    def start(self, turn: Turn[None], blocking: bool) -> None:
+        """For a call that cannot await. If it must not block, later turns wait for this one."""
+        if self._pid != _process.pid:
+            self._forget_parent()
+        if blocking or self.threads is None or not on_event_loop():
+            self._run(turn, self._last_queued)
+        else:
+            self._queue(self.threads, turn)
+
+    def _forget_parent(self) -> None:
+        """Its lock may have been held at the fork, by a thread that the child does not have."""
+        self._lock, self._last_queued, self._pid = threading.RLock(), None, _process.pid
+
+    def _queue(self, threads: Threads, turn: Turn[_T]) -> "Future[_T]":
+        previous, over = self._last_queued, threading.Event()
+        future = threads.submit(lambda: self._run(turn, previous, over))
+        future.add_done_callback(lambda _: over.set())  # the threads may give up before it starts
+        self._last_queued = over
+        return future
+
+    def _run(
         self, turn: Turn[_T], previous: threading.Event | None, over: threading.Event | None = None
     ) -> _T:
         outbox: Outbox = []
@@ -51,53 +96,3 @@ class _Turns:
     @locked
     def _hold(self, turn: Turn[_T], outbox: Outbox) -> _T:
         return turn(outbox)
-
-
-class Nest:
-    """One attempt's place in its nest."""
-
-    def __init__(self, name: str, outer: "Owner | None", threads: Threads | None) -> None:
-        self._outers = () if outer is None else outer.nest.chain(outer)
-        if len(self._outers) >= MAX_NESTING:
-            raise AttemptRefusedError(f"attempts nest at most {MAX_NESTING} deep", name)
-        self._turns: _Turns = self._outers[-1].nest._own_turns() if self._outers else _Turns()
-        self._turns.threads = threads or self._turns.threads
-
-    def chain(self, innermost: "Owner") -> "tuple[Owner, ...]":
-        """The attempts that a mark of this one counts for, outermost first.
-
-        A completed one never runs again, so work that outlives it owes it nothing.
-        """
-        return tuple([each for each in (*self._outers, innermost) if not each.has_completed])
-
-    @property
-    def outers(self) -> "tuple[Owner, ...]":
-        return self._outers
-
-    async def take_turn(self, turn: Turn[_T], blocking: bool) -> _T:
-        turns = self._own_turns()
-        if blocking or turns.threads is None or not on_event_loop():
-            return turns.run(turn, turns.last_queued)
-        return await outlast(_queue(turns, turns.threads, turn))
-
-    def start_turn(self, turn: Turn[None], blocking: bool) -> None:
-        """For a call that cannot await. If it must not block, later turns wait for this one."""
-        turns = self._own_turns()
-        if blocking or turns.threads is None or not on_event_loop():
-            turns.run(turn, turns.last_queued)
-        else:
-            _queue(turns, turns.threads, turn)
-
-    def _own_turns(self) -> _Turns:
-        if self._turns.pid != _process.pid:  # the parent's lock may have been held at the fork
-            threads, self._turns = self._turns.threads, _Turns()
-            self._turns.threads = threads
-        return self._turns
-
-
-def _queue(turns: _Turns, threads: Threads, turn: Turn[_T]) -> "Future[_T]":
-    previous, over = turns.last_queued, threading.Event()
-    future = threads.submit(lambda: turns.run(turn, previous, over))
-    future.add_done_callback(lambda _: over.set())  # the threads may give up before it starts
-    turns.last_queued = over
-    return future

@@ -4,10 +4,9 @@ Its marks, lowered facts and inner attempts are sets. Adding to one and discardi
 lock, and mean the same if an exception cuts them short and they are done again.
 """
 
-import secrets
+import os
 from collections.abc import Callable
 from contextlib import suppress
-from enum import IntEnum
 from functools import partial, reduce
 from typing import NoReturn
 
@@ -26,32 +25,8 @@ _BEYOND_REFUTING = object()  # the mark that stands for a receipt
 _UNKNOWN_NAME = Stored(machine.NEW)
 
 
-class Phase(IntEnum):
-    ENTERING = 1
-    OPEN = 2
-    EXITING = 3
-    """The block is over, and its watchers are cleaning up."""
-    ENDED = 4
-
-
 class Owner:
     """Making one reads and writes nothing. Methods that take `blocking` may wait for a journal."""
-
-    # What most attempts never change. The next six are set by watchers, adapters and `once`.
-    promised = False
-    kind: InterruptionKind | None = None
-    category: TerminalCategory | None = None
-    first_cause: Cause | BaseException | None = None
-    returned = False
-    result: str | None = None
-    was_marked = False
-    has_completed = False
-    was_claimed = False
-    _doubted = False
-    _reference_was_read = False
-    _escapes_void = False  # some effect cannot have carried the reference
-    may_hold = False  # the journal may have our claim, and has not had our end
-    _unsure = False  # an exception may have hidden the outcome of a write
 
     def __init__(
         self, recorder: Recorder, plan: Plan, outer: "Owner | None", blocking: bool
@@ -59,14 +34,37 @@ class Owner:
         self.recorder = recorder
         self.plan = plan
         self.blocking = blocking
-        self.phase = Phase.ENTERING
         self.pid = _process.pid
         self.nest = Nest(plan.name, outer, recorder.threads)
-        token, lease = secrets.randbits(63), plan.lease_seconds
+        token, lease = int.from_bytes(os.urandom(8)) >> 1, plan.lease_seconds
         self.claim = Claim(
             plan.name, 1, plan.scope, plan.intent, token, _process.host, self.pid, lease
         )
         self._last_seen = _UNKNOWN_NAME
+
+        # How far the attempt has come. None of these turns false again.
+        self.was_claimed = False
+        self.has_opened = False
+        self.is_sealed = False  # the block is over, though its watchers may still be cleaning up
+        self.has_ended = False
+        self.has_completed = False
+
+        self.may_hold = False  # the journal may have our claim, and has not had our end
+        self._unsure = False  # an exception may have hidden the outcome of a write
+
+        # What watchers, adapters and `once` have said.
+        self.promised = False
+        self.kind: InterruptionKind | None = None
+        self.category: TerminalCategory | None = None
+        self.first_cause: Cause | BaseException | None = None
+        self.returned = False
+        self.result: str | None = None
+
+        # What is known of its effects.
+        self.was_marked = False
+        self._doubted = False
+        self._reference_was_read = False
+        self._escapes_void = False  # some effect cannot have carried the reference
         self._marks: set[object] = set()
         self._lowered: set[CleanupFacts] = set()
         self._inners: set[Owner] = set()
@@ -79,7 +77,7 @@ class Owner:
         """Whether this process is a fork of the one that owns the attempt."""
         return self.pid != _process.pid
 
-    def chain(self) -> "tuple[Owner, ...]":
+    def chain(self) -> "list[Owner]":
         return self.nest.chain(self)
 
     # The claim.
@@ -121,12 +119,12 @@ class Owner:
 
     async def mark(self, mark: object, blocking: bool) -> None:
         """Make `mark`, which is any new object, stand for this attempt and those around it."""
-        if self.is_inherited or self.phase > Phase.OPEN:
+        if self.is_inherited or self.is_sealed:
             self._refuse_mark()
         if not self._reference_was_read:
             self._escapes_void = True
         try:
-            closed = await self.nest.take_turn(partial(self._store_mark, mark), blocking)
+            closed = await self.nest.turns.take(partial(self._store_mark, mark), blocking)
         except BaseException:
             self.refute(mark)  # the caller never got it, so its effect will not begin
             raise
@@ -136,8 +134,8 @@ class Owner:
     def _store_mark(self, mark: object, outbox: Outbox) -> "Owner | None":
         """Gives the attempt that is no longer open, if one stands in the way."""
         chain = self.chain()
-        for each in (self, *reversed(chain)):
-            if each.is_inherited or each.phase > Phase.OPEN:
+        for each in (self, *reversed(chain[:-1])):
+            if each.is_inherited or each.is_sealed:
                 return each
         for each in chain:
             each.was_marked = True
@@ -152,12 +150,12 @@ class Owner:
         return machine.mark(stored.record, self.claim, self._voidable)
 
     def refute(self, mark: object) -> None:
-        if not self.is_inherited and self.phase < Phase.ENDED:
+        if not (self.is_inherited or self.has_ended):
             for each in self.chain():
                 each._marks.discard(mark)
 
     def _refuse_mark(self) -> NoReturn:
-        if self.phase is Phase.EXITING and not self.is_inherited:
+        if not (self.is_inherited or self.has_ended):
             self.doubt()
         raise self._sealed()
 
@@ -165,7 +163,7 @@ class Owner:
         """Count a mark that was not granted. It forbids a retry, but proves no success."""
         for each in self.chain():
             each._doubted = each.was_marked = each._escapes_void = True
-        self.nest.start_turn(self._store_doubt, self.blocking)
+        self.nest.turns.start(self._store_doubt, self.blocking)
 
     def _store_doubt(self, outbox: Outbox) -> None:
         for each in self.chain():
@@ -175,11 +173,11 @@ class Owner:
         return machine.count_mark(stored.record, self.claim)
 
     async def set_receipt(self, text: str | None, blocking: bool) -> None:
-        was_open = not self.is_inherited and self.phase <= Phase.OPEN
+        was_open = not (self.is_inherited or self.is_sealed)
         for each in (*self.nest.outers, self):
             each._marks.add(_BEYOND_REFUTING)
             each.was_marked = each._escapes_void = True
-        await self.nest.take_turn(partial(self._store_receipt, text), blocking)
+        await self.nest.turns.take(partial(self._store_receipt, text), blocking)
         if not was_open:
             self._refuse_mark()
 
@@ -195,7 +193,7 @@ class Owner:
         return machine.set_receipt(stored.record, self.claim, text)
 
     def check_not_ended(self) -> None:
-        if self.is_inherited or self.phase is Phase.ENDED:
+        if self.is_inherited or self.has_ended:
             raise self._sealed()
 
     def lower(self, facts: CleanupFacts) -> None:
@@ -214,7 +212,7 @@ class Owner:
                     each._take_if_possible(partial(each._lower_facts, facts), outbox)
 
         if leased:
-            self.nest.start_turn(store, self.blocking or self.phase < Phase.EXITING)
+            self.nest.turns.start(store, self.blocking or not self.is_sealed)
 
     def _lower_facts(self, facts: CleanupFacts, stored: Stored) -> Step:
         return machine.lower_facts(stored.record, self.claim, facts)
@@ -223,14 +221,14 @@ class Owner:
 
     async def end(self, raised: bool, kind: InterruptionKind, causes: tuple[Cause, ...]) -> None:
         """Record the end. If an exception cuts this short, it can be called again."""
-        self.phase = Phase.ENDED
+        self.is_sealed = self.has_ended = True
         if not self.may_hold:
             return
         if self._inners:
             self.lower(UNRECLAIMED)
         if not self.blocking:
             self.recorder.follow(self.claim.token)
-        await self.nest.take_turn(partial(self._store_end, raised, kind, causes), self.blocking)
+        await self.nest.turns.take(partial(self._store_end, raised, kind, causes), self.blocking)
 
     def _store_end(
         self, raised: bool, kind: InterruptionKind, causes: tuple[Cause, ...], outbox: Outbox
@@ -277,7 +275,8 @@ class Owner:
         """Always last, also if the end was never recorded."""
         if self.is_inherited:
             return
-        self.phase, self.first_cause = Phase.ENDED, None  # an exception would keep its frames
+        self.is_sealed = self.has_ended = True
+        self.first_cause = None  # an exception would keep its frames
         for outer in self.nest.outers:
             if self.may_hold:
                 outer._lowered.add(NO_FACTS)
