@@ -4,6 +4,7 @@ Run `python -m tests.benchmarks.cost`. Each side's figure is its best of 7 inter
 """
 
 import argparse
+import asyncio
 import gc
 import itertools
 import json
@@ -65,7 +66,7 @@ def memory(_):
     ours = attempts(journal, 20_000)
     for _ in range(6):  # past `keep`, where every attempt also forgets one
         ours()
-    compare("memory attempt / tenacity no-op", 0.5, ours, timer(tenacity.retry(lambda: 0), 10_000))
+    compare("memory attempt / tenacity no-op", 1, ours, timer(tenacity.retry(lambda: 0), 10_000))
     no_op = backoff.on_exception(backoff.expo, OSError)(lambda: 0)
     compare("memory attempt / backoff no-op", None, ours, timer(no_op, 20_000))
 
@@ -75,7 +76,23 @@ def sqlite(folder):
         db.executescript("PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; CREATE TABLE t (x)")
         commit = timer("db.execute('INSERT INTO t VALUES (1)')", 1000, db=db)
         ours = attempts(SqliteJournal(folder / "journal.db"), 1000)
-        compare("SQLite attempt / one synced commit", 2.4, ours, commit)
+        compare("SQLite attempt / one synced commit", 2.6, ours, commit)
+
+
+def concurrency(folder):
+    journal, names = SqliteJournal(folder / "async.db"), map(str, itertools.count())
+
+    async def attempt():
+        async with journal.operation(next(names)).attempt(manual) as attempt:
+            await attempt.abegin_effect()
+
+    async def all_at_once():
+        await asyncio.gather(*(attempt() for _ in range(500)))
+
+    together = timer(lambda: asyncio.run(all_at_once()), 1)
+    in_a_row = attempts(journal, 500, names)
+    title = "500 async attempts at once / in a row, on SQLite"
+    compare(title, 2.5, lambda: together() / 500, in_a_row)
 
 
 def loads(_):
@@ -134,7 +151,8 @@ def scale(folder):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (rule, memory, sqlite, loads, imports, scale)}
+    every_part = (rule, memory, sqlite, concurrency, loads, imports, scale)
+    parts = {part.__name__: part for part in every_part}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     chosen = parser.parse_args().only

@@ -1,7 +1,6 @@
 """Runs one page's Python blocks in order, with the names that the page leaves to its reader.
 
 A page that needs a new name adds a line to `SUPPLIES`, and to `REQUIRES` if that takes a program.
-A page whose code only defines things adds a function to `AFTERWARDS`.
 """
 
 import re
@@ -22,24 +21,6 @@ from tests.support.sdks import KEY, offline
 BLOCK = re.compile(r"^```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
 
-class Gateway:
-    def __init__(self):
-        self.charges = self.refusals = 0
-
-    def connect(self):
-        if self.refusals:
-            self.refusals -= 1
-            raise ConnectionRefusedError
-        return self
-
-    def charge(self, order):
-        self.charges += 1
-        return f"receipt-{order.id}"
-
-    def refund(self, order):
-        self.charges -= 1
-
-
 def start_provider(start):
     start(offline())
     return start(Provider()).url
@@ -47,8 +28,7 @@ def start_provider(start):
 
 # A name is made only for a page whose code has it. `start` keeps a server up until the page's end.
 SUPPLIES = {
-    "gateway": lambda start: Gateway(),
-    "order": lambda start: SimpleNamespace(id=17),
+    "provider": lambda start: SimpleNamespace(lookup=lambda order: None, void=lambda _: True),
     "URL": lambda start: start(FaultServer()).url,
     "SITE": lambda start: start(Site()).url,
     "LAUNCH_OPTIONS": lambda start: {"executable_path": find_chromium(), "args": FLAGS},
@@ -65,15 +45,6 @@ REQUIRES = {
     "LAUNCH_OPTIONS": lambda request: request.getfixturevalue("chromium"),
     "REDIS_ADDRESS": lambda request: require_redis_server(),
 }
-
-
-def charge_after_one_refusal(names):
-    names["gateway"].refusals = 1
-    names["charge"](names["order"])
-    assert (names["gateway"].refusals, names["gateway"].charges) == (0, 1)
-
-
-AFTERWARDS = {"README.md": charge_after_one_refusal}
 
 
 def used_by(text, table):
@@ -106,8 +77,6 @@ def run_page(page):
             exec(code, names)
         for name in [name for name in names if name.startswith("test_")]:
             names[name]()
-        if page.name in AFTERWARDS:
-            AFTERWARDS[page.name](names)
 
 
 if __name__ == "__main__":

@@ -1,0 +1,25 @@
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+from tests.support import ROOT, python
+from tests.support.docs import BLOCK
+
+
+def test_the_tutorial_runs_as_pasted_and_prints_what_it_shows(tmp_path):
+    page = (ROOT / "docs" / "tutorial.md").read_text()
+    (tmp_path / "shop.py").write_text(BLOCK.search(page)[1])
+    path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    steps = re.findall(r"^\$ (.*)\n((?:[^$`].*\n)*)", page, re.MULTILINE)
+    options = {"cwd": tmp_path, "env": os.environ | path, "capture_output": True, "text": True}
+    printed = [(line, subprocess.run(["sh", "-c", line], **options).stdout) for line, _ in steps]
+    assert printed == steps
+    assert len(steps) == 7
+
+
+def test_the_readme_prints_what_its_comments_say_and_charges_once(tmp_path):
+    domain, once = BLOCK.findall((ROOT / "README.md").read_text())
+    assert python("-c", domain).stdout.splitlines() == re.findall(r"  # (.*)", domain)
+    assert [python("-c", once, cwd=tmp_path).stdout for _ in range(2)] == ["charging\n", ""]
