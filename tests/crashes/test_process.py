@@ -4,6 +4,7 @@ import os
 import pickle
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 import threading
@@ -11,6 +12,7 @@ import tracemalloc
 from contextlib import suppress
 from pathlib import Path
 
+import attrs
 import pytest
 
 from recovery_evidence import InterruptionKind, TerminalCategory, decide
@@ -37,7 +39,16 @@ from tests.support import (
     python,
     wait_until,
 )
-from tests.support.journals import COMPLETED, QUARANTINED, READY, RUNNING, WITHDRAWN, Worker, events
+from tests.support.journals import (
+    COMPLETED,
+    QUARANTINED,
+    READY,
+    RUNNING,
+    WITHDRAWN,
+    Worker,
+    events,
+    fail,
+)
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 DONE, FAILURE, INJECTED, OBSERVED, VANISHED = TerminalCategory
@@ -93,6 +104,7 @@ def test_normal_completion_is_gated(run, child, operation, tmp_path):
     result = run(argv, operation=operation)
     assert (result.outcome.category, result.returncode, result.points) == (DONE, 0, ("a", "b c"))
     assert (result.outcome.attempt, operation.state) == (operation.history[0].id, COMPLETED)
+    assert operation.history[0].category is DONE
     (tmp_path / "commit").unlink()
     with pytest.raises(AlreadyCompletedError):
         run(argv, operation=operation)
@@ -128,7 +140,47 @@ def test_each_way_to_end(
     assert (evidence.kind, [cause.name for cause in evidence.causes]) == (kind, causes)
     assert (evidence.effect, evidence.cleanup) == (MAYBE if marked else BEFORE, CLEAN)
     assert (operation.evidence, operation.state) == (evidence, QUARANTINED if marked else READY)
+    assert SqliteJournal(path).operation("job").history[0].category is category
     assert not (tmp_path / "commit").exists()
+
+
+def test_only_the_category_tells_an_injected_kill_from_a_foreign_one(run, operation):
+    run(shell("say 'point p'"), kill_at="p", operation=operation)
+    run(shell("kill -9 $$"), operation=operation)
+    fail(operation, marked=False)
+    injected, foreign, unobserved = operation.history
+    assert attrs.evolve(injected.evidence, attempt=foreign.id) == foreign.evidence
+    assert (injected.category, foreign.category, unobserved.category) == (INJECTED, OBSERVED, None)
+
+
+def test_a_kill_at_a_point_needs_no_promise_and_is_then_never_safe(run, child, tmp_path):
+    operation = MemoryJournal().operation("job")
+    argv = child("point a", "commit", "point b")
+    result = run(argv, child_marks=False, kill_at="b", operation=operation)
+    assert (result.outcome.category, result.points) == (INJECTED, ("a", "b"))
+    assert (tmp_path / "commit").exists()
+    assert (decide(result.outcome.evidence), operation.state) == (QUARANTINE, QUARANTINED)
+
+
+@pytest.mark.parametrize(("line", "category"), [("point a", DONE), ("failed Declined", FAILURE)])
+def test_without_the_promise_0_is_success_unless_the_child_said_otherwise(run, line, category):
+    with pytest.raises(process.KillPointNotReachedError) as caught:
+        run(shell(f"say '{line}'"), child_marks=False, kill_at="b")
+    assert caught.value.result.outcome.category is category
+
+
+def test_a_child_has_no_socket_without_a_promise_or_a_kill_point(run):
+    assert run(["test", "-S", "/proc/self/fd/3"], child_marks=False).returncode == 1
+    assert run(["test", "-S", "/proc/self/fd/3"]).returncode == 0
+
+
+def test_a_default_timeout_for_sockets_does_not_reach_the_child(run):
+    socket.setdefaulttimeout(30)
+    try:
+        result = run(in_python("print(os.get_blocking(fd)); say('done')"))
+    finally:
+        socket.setdefaulttimeout(None)
+    assert (result.outcome.category, result.stdout) == (DONE, b"True\n")
 
 
 def test_done_marks_and_is_no_success_without_a_clean_end(run, child):
@@ -146,6 +198,7 @@ def test_the_observers_death_is_a_disappearance(run, child, operation):
         (),
     )
     assert (operation.state, operation.evidence) == (QUARANTINED, evidence)
+    assert operation.history[0].category is VANISHED
     wait_until(lambda: not is_alive(int(result.stdout)))
 
 
@@ -353,7 +406,7 @@ def test_a_missing_program_is_a_clear_error_and_no_effect(
         ([1], {}, TypeError),
         *[(["true"], {"timeout": t}, ValueError) for t in (0, float("nan"), float("inf"))],
         (["true"], {"timeout": None}, TypeError),
-        (["true"], {"kill_at": "p", "child_marks": False}, ValueError),
+        (["true"], {"kill_at": 1}, TypeError),
         (["true"], {"kill_at": "a\nb"}, ValueError),
         (["true"], {"child_marks": "no"}, TypeError),
         (["true"], {"cwd": ""}, ValueError),

@@ -16,9 +16,11 @@ from typing import Any
 import attrs
 
 from ..._bounds import MAX_CLEANUP_SECONDS, MAX_OUTPUT_BYTES, MAX_SUPERVISOR_START_SECONDS
+from ._protocol import FD_VARIABLE, INODE_VARIABLE, REPLY
 
 _SUPERVISOR = files(__package__) / "_supervisor.py"
 _IS_LINUX = sys.platform == "linux"
+_CHILD_FD = 3  # where the supervisor puts the socket
 _GRACE_SECONDS = 1.0
 _READ_BYTES = 64 * 1024
 _LONGEST_WAIT_SECONDS = 3600.0  # a selector refuses a timeout of many days
@@ -31,16 +33,22 @@ class Job:
     cwd: bytes | None
     env: dict[bytes, bytes]
     child_marks: bool
+    has_socket: bool = True
 
-    def as_line(self) -> bytes:
+    def as_line(self, socket_inode: int) -> bytes:
         def text(raw: bytes) -> str:
             return raw.decode("latin-1")  # carries any byte through JSON
 
+        env = {text(name): text(value) for name, value in self.env.items()}
+        for name, value in ((FD_VARIABLE, _CHILD_FD), (INODE_VARIABLE, socket_inode)):
+            env.pop(name, None)  # our own, if we are someone's child too
+            if self.has_socket:
+                env[name] = str(value)
         job = {
             "argv": [text(word) for word in self.argv],
             "cwd": self.cwd and text(self.cwd),
-            "env": [(text(name), text(value)) for name, value in self.env.items()],
-            "child_marks": self.child_marks,
+            "env": list(env.items()),
+            "has_socket": self.has_socket,
             "parent": os.getpid(),
             "linux": _IS_LINUX,
             "cleanup_seconds": MAX_CLEANUP_SECONDS,
@@ -54,7 +62,9 @@ def _socket_pair() -> Iterator[socket.socket]:
 
     for end in socket.socketpair():
         with end:
-            yield socket.socket(fileno=fcntl.fcntl(end, fcntl.F_DUPFD_CLOEXEC, 3))
+            moved = socket.socket(fileno=fcntl.fcntl(end, fcntl.F_DUPFD_CLOEXEC, 3))
+        moved.setblocking(True)  # whatever `socket.setdefaulttimeout` says
+        yield moved
 
 
 class Child:
@@ -80,6 +90,7 @@ class Child:
             self._channel, their_channel = map(stack.enter_context, _socket_pair())
             self._channel.setblocking(False)
             theirs = (their_control.fileno(), their_channel.fileno())
+            job_line = job.as_line(os.fstat(their_channel.fileno()).st_ino)
             script = stack.enter_context(as_file(_SUPERVISOR))  # we may be imported from a zip
             supervisor = subprocess.Popen(
                 [sys.executable, "-I", "-S", script, *map(str, theirs)],
@@ -104,7 +115,7 @@ class Child:
                 self._selector.register(source, selectors.EVENT_READ, sink)
             self._await_supervisor()
             try:
-                self._start(job)
+                self._start(job_line)
                 self._pump(timeout_seconds, lambda: self.stopping)
                 self.timed_out = self._observing and not self.stopping
             finally:
@@ -115,7 +126,7 @@ class Child:
     def reply(self) -> bool:
         """False if the child has left so many replies unread that no more fit."""
         try:
-            self._channel.send(b"ok\n")
+            self._channel.send(REPLY)
         except BlockingIOError:
             return False
         except OSError:
@@ -138,11 +149,11 @@ class Child:
                 f"{complaint or 'it gave no answer'!r}"
             )
 
-    def _start(self, job: Job) -> None:
+    def _start(self, job_line: bytes) -> None:
         self.may_have_started = True
         self._control.settimeout(MAX_CLEANUP_SECONDS)
         with suppress(OSError):  # the supervisor died at once, which the pump will see
-            self._control.sendall(job.as_line())
+            self._control.sendall(job_line)
 
     def _pump(self, seconds: float, until: Callable[[], bool] = lambda: False) -> None:
         deadline = time.monotonic() + seconds

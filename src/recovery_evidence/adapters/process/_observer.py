@@ -117,10 +117,10 @@ class Observer:
         status, killed = self.child.news.get("status"), self.child.news.get("killed")
         observed = None if status is None else _label(status)
         report = self._report
-        if not self._job.child_marks and status == 0:
-            report = "success"
-        elif self._garbled:
+        if self._garbled:
             report = None
+        elif report is None and not self._job.child_marks and status == 0:
+            report = "success"
         kind, causes = InterruptionKind.PROCESS_EXIT, self._causes
         if report == "failure":
             kind = InterruptionKind.ERROR

@@ -5,6 +5,10 @@ from typing import NamedTuple
 
 from ..._bounds import MAX_LINE_BYTES, MAX_NAME_CHARS
 
+FD_VARIABLE = "RECOVERY_EVIDENCE_FD"
+INODE_VARIABLE = "RECOVERY_EVIDENCE_INODE"  # tells that socket from another with its number
+REPLY = b"ok\n"
+
 
 class ProtocolError(Exception):
     """The child said something else than the protocol allows. The text never quotes it."""
@@ -17,6 +21,16 @@ class Message(NamedTuple):
 
 def is_name(text: str) -> bool:
     return 0 < len(text) <= MAX_NAME_CHARS and text.isprintable() and text == text.strip()
+
+
+def check_name(field: str, name: object) -> None:
+    if not isinstance(name, str):
+        raise TypeError(f"{field}: expected str, got {type(name).__name__}")
+    if not is_name(name):
+        raise ValueError(
+            f"{field}: expected 1 to {MAX_NAME_CHARS} printable characters, "
+            "with no space at either end"
+        )
 
 
 class Reader:

@@ -109,7 +109,7 @@ def _spawn(job: dict[str, Any], before_exec: Callable[[], None]) -> "subprocess.
         [raw(word) for word in job["argv"]],
         cwd=job["cwd"] and raw(job["cwd"]),
         env={raw(name): raw(value) for name, value in job["env"]},
-        pass_fds=[CHILD_FD] if job["child_marks"] else [],
+        pass_fds=[CHILD_FD] if job["has_socket"] else [],
         process_group=0,
         preexec_fn=before_exec,
     )
