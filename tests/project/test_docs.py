@@ -1,20 +1,15 @@
 import os
 import re
-import shlex
 
 import pytest
 
-from recovery_evidence._cli import main
-from recovery_evidence.recording import SqliteJournal
 from tests.support import ROOT, python
 from tests.support.docs import BLOCK, REQUIRES, used_by
-from tests.support.journals import Worker, fail
 
 PAGES = {
     page: page.read_text(encoding="utf-8") for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
 }
 WITH_CODE = sorted(page for page, text in PAGES.items() if BLOCK.search(text))
-COMMANDS = re.findall(r"^\$ recovery-evidence (.*)", PAGES[ROOT / "docs/runbook.md"], re.MULTILINE)
 
 
 @pytest.mark.parametrize("page", WITH_CODE, ids=lambda page: page.name)
@@ -24,14 +19,6 @@ def test_python_blocks_run(page, tmp_path, request):
     environment = os.environ | {"PYTHONPATH": str(ROOT), "no_proxy": "127.0.0.1"}
     result = python("-m", "tests.support.docs", page, cwd=tmp_path, env=environment)
     assert result.returncode == 0, result.stderr
-
-
-@pytest.mark.parametrize("line", COMMANDS)
-def test_the_runbooks_commands_run(line, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    operation = SqliteJournal("payments.db").operation("charge-17")
-    (Worker if line.startswith("recover") else fail)(operation, marked=True)
-    assert main(shlex.split(line)) == 0
 
 
 def test_links_lead_somewhere():

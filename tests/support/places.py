@@ -4,6 +4,7 @@ import sqlite3
 from contextlib import closing
 
 from recovery_evidence.recording import open_journal
+from tests.support.journals import fail
 from tests.support.postgres import new_schema
 
 
@@ -64,3 +65,17 @@ class Place:
             query = f"""SELECT attname FROM pg_attribute
                 WHERE attrelid = '{table}'::regclass AND attnum > 0 ORDER BY attnum"""
         return [column for (column,) in self.sql(query)]
+
+
+def fill(place, size, held, padding=""):
+    """Make a journal of `size` operations: `held` quarantined ones, and the rest completed."""
+    with place.open() as journal:
+        fail(journal.operation(f"held{padding}"), marked=True)
+
+        @journal.once(lambda: f"done{padding}")
+        def charge() -> str:
+            return "ch_3Nq8aLLkdIwHu7ix0snN0B15"
+
+        charge()
+    place.multiply(f"held{padding}", held - 1)
+    place.multiply(f"done{padding}", size - held - 1)
