@@ -1,7 +1,9 @@
-"""Both journals beside a small model, written from the contract and sharing no code with them."""
+"""Every journal beside a small model: each durable one takes the same steps as one in memory."""
 
-import tempfile
-from types import SimpleNamespace
+import itertools
+import time
+from contextlib import suppress
+from datetime import timedelta
 
 from hypothesis import settings
 from hypothesis import strategies as st
@@ -16,99 +18,34 @@ from hypothesis.stateful import (
 from recovery_evidence import InterruptionKind
 from recovery_evidence.recording import (
     AttemptRefusedError,
+    Found,
     MemoryJournal,
-    SqliteJournal,
     StateConflictError,
 )
+from tests.search.model import REFUSED, Model, Owner
 from tests.support import CLEAN, LEAKY
-from tests.support.journals import Worker, events, recover, resolve
+from tests.support.journals import Worker, events, resolve
 
-REFUSED = "refused"
 OWNERS = st.integers(0, 3)
 LAG = st.sampled_from([0, 0, 0, 1])  # how stale a supervisor's or operator's view is
+MOSTLY = st.sampled_from([True, True, True, False])
+TICK = 0.001
+LEASES = {"over": TICK, "long": 3600, None: None}
+NAMES = map(str, itertools.count())
 
 
-class Model:
-    def __init__(self):
-        self.state, self.number, self.receipt = "ready", 0, None
-        self.marked = self.happened = False
-        self.clean = True
+def in_state(*states):
+    return precondition(lambda self: self.model.state in states)
 
-    def holds(self, owner):
-        return (self.state, self.number) == ("running", owner.number)
 
-    def settle(self, marked, clean):
-        self.state, self.clean = "ready" if clean and not marked else "quarantined", clean
-
-    def late(self, *, happened, clean):
-        self.happened |= happened
-        if self.state not in ("completed", "withdrawn"):
-            self.settle(True, clean and self.clean and self.state != "running")
-
-    def start(self):
-        if self.state != "ready":
-            return REFUSED
-        self.state, self.number, self.marked = "running", self.number + 1, False
-        return None
-
-    def mark(self, owner):
-        if not self.holds(owner):
-            return REFUSED
-        self.marked = True
-        owner.marks += 1
-        return None
-
-    def set_receipt(self, owner, text):
-        owner.marks += 1
-        if self.holds(owner):
-            self.marked, self.happened, self.receipt = True, True, text
-        elif self.state != "completed":
-            self.receipt = self.receipt or text
-            self.late(happened=True, clean=False)
-
-    def end(self, owner, fails, clean):
-        succeeded = owner.marks > 0 and not fails
-        if not self.holds(owner):
-            if owner.marks or not clean:
-                self.late(happened=succeeded, clean=clean)
-        elif succeeded:
-            self.state = "completed"
-        else:
-            self.settle(owner.marks > 0, clean)
-
-    def recover(self, number, known, clean):
-        if (self.state, self.number) != ("running", number):
-            return REFUSED
-        return self.settle(self.marked, clean and known)
-
-    def resolve(self, number, committed, clean):
-        if (self.state, self.number) != ("quarantined", number) or (
-            self.happened and not committed
-        ):
-            return REFUSED
-        if committed:
-            self.state = "completed"
-            return None
-        return self.settle(False, self.clean if clean is None else clean)
-
-    def withdraw(self):
-        if self.state == "completed":
-            return REFUSED
-        self.state = "withdrawn"
-        return None
+with_an_owner = precondition(lambda self: self.owners)
 
 
 class Journals(RuleBasedStateMachine):
-    def __init__(self):
+    def __init__(self, durable):
         super().__init__()
-        self.folder = tempfile.TemporaryDirectory()
-        self.journals = [MemoryJournal(), SqliteJournal(f"{self.folder.name}/journal.db")]
-        self.count = 0
+        self.journals = [MemoryJournal(), durable]
         self.next_operation()
-
-    def teardown(self):
-        self.journals[1].close()
-        self.folder.cleanup()
 
     def agree(self, expected, call, subjects=None):
         results = []
@@ -123,79 +60,192 @@ class Journals(RuleBasedStateMachine):
     def owner(self, index):
         return self.owners[index % len(self.owners)]
 
-    @precondition(lambda self: self.model.state in ("completed", "withdrawn"))
+    @in_state("completed", "withdrawn")
     @rule()
     def next_operation(self):
-        self.count += 1
-        self.model, self.owners = Model(), []
-        self.operations = [journal.operation(str(self.count)) for journal in self.journals]
+        name = next(NAMES)
+        self.model, self.owners, self.was_pruned = Model(), [], False
+        self.operations = [journal.operation(name) for journal in self.journals]
+        self.views = []  # oldest first: each history, and the two revisions that go with it
+        self.prune_all(timedelta(0), forget=True)
 
-    @rule()
-    def start(self):
-        workers = self.agree(self.model.start(), Worker)
+    # The owners.
+
+    @rule(lease=st.sampled_from(["over", "over", "long", None]), reads=MOSTLY, marks=MOSTLY)
+    def start(self, lease, reads, marks):
+        owner = Owner(lease)
+        workers = self.agree(self.model.start(owner), lambda op: Worker(op, lease=LEASES[lease]))
         if REFUSED not in workers:
-            owner = SimpleNamespace(number=self.model.number, marks=0, workers=workers, open=[])
+            time.sleep(2 * TICK if lease == "over" else 0)
+            owner.workers = workers
             self.owners.append(owner)
+            if reads:
+                self.read_reference(-1)
+            if marks:
+                self.mark(-1)
 
-    @precondition(lambda self: self.owners)
+    @with_an_owner
+    @rule(index=OWNERS)
+    def read_reference(self, index):
+        owner = self.owner(index)
+        owner.read_reference = True
+        for operation, worker in zip(self.operations, owner.workers, strict=True):
+            is_current = worker.attempt.reference == operation.snapshot().reference
+            assert is_current is (owner is self.model.latest)
+
+    @with_an_owner
     @rule(index=OWNERS)
     def mark(self, index):
         owner = self.owner(index)
-        marks = self.agree(
-            self.model.mark(owner), lambda w: w.attempt.begin_effect(), owner.workers
-        )
+        expected = self.model.mark(owner)
+        marks = self.agree(expected, lambda worker: worker.attempt.begin_effect(), owner.workers)
         if REFUSED not in marks:
-            owner.open.append(marks)
+            owner.open_marks.append(marks)
 
-    @precondition(lambda self: any(owner.open for owner in self.owners))
+    @precondition(lambda self: any(owner.open_marks for owner in self.owners))
     @rule()
     def refute(self):
-        owner = next(owner for owner in self.owners if owner.open)
+        owner = next(owner for owner in self.owners if owner.open_marks)
         owner.marks -= 1
-        self.agree(None, lambda mark: mark.refute(), owner.open.pop())
+        self.agree(None, lambda mark: mark.refute(), owner.open_marks.pop())
 
-    @precondition(lambda self: self.owners)
+    @with_an_owner
     @rule(index=OWNERS, text=st.sampled_from("ab"))
     def set_receipt(self, index, text):
         owner = self.owner(index)
-        expected = self.model.set_receipt(owner, text)
-        self.agree(expected, lambda worker: worker.attempt.set_receipt(text), owner.workers)
+        self.model.set_receipt(owner, text)
+        self.agree(None, lambda worker: worker.attempt.set_receipt(text), owner.workers)
 
-    @precondition(lambda self: self.owners)
-    @rule(index=OWNERS, fails=st.booleans(), clean=st.booleans())
-    def end(self, index, fails, clean):
+    @with_an_owner
+    @rule(index=OWNERS)
+    def leak(self, index):
+        owner = self.owner(index)
+        self.model.leak(owner)
+        self.agree(None, lambda worker: worker.attempt.report(cleanup=LEAKY), owner.workers)
+
+    @with_an_owner
+    @rule(index=OWNERS, fails=MOSTLY)
+    def end(self, index, fails):
         owner = self.owners.pop(index % len(self.owners))
         held = self.model.holds(owner)
-        self.model.end(owner, fails, clean)
+        self.model.end(owner, fails)
         for journal, worker in zip(self.journals, owner.workers, strict=True):
             error = OSError()
-            worker.attempt.report(cleanup=CLEAN if clean else LEAKY)
             worker.end(error if fails else None)
             if held:
                 assert journal.retry_if()(error) is (fails and self.model.state == "ready")
 
-    @rule(lag=LAG, known=st.booleans(), clean=st.booleans())
-    def recover(self, lag, known, clean):
+    # Reconcilers.
+
+    @rule()
+    def reconcile_without_hooks(self):
+        self.model.begin_reconciling()
+        for operation in self.operations:
+            assert operation.reconcile().value == self.model.state
+
+    @rule(
+        void=st.sampled_from([True, True, True, False, None]),
+        found=st.sampled_from([None, None, None, "c"]),
+        mishap=st.sampled_from([None, None, None, None, "error", "overtaken"]),
+    )
+    def reconcile(self, void, found, mishap):
+        model, expected_calls = self.model, []
+        if model.begin_reconciling():
+            is_voided = void is not None and model.is_voidable and not model.happened
+            expected_calls = ["void"] * is_voided + ["find"]
+            was_overtaken = (
+                mishap == "overtaken" and model.resolve(model.number, False, False) != REFUSED
+            )
+            if mishap != "error" and not was_overtaken:
+                model.take_answer(found, is_voided and void)
+        for operation in self.operations:
+            assert self.ask(operation, void, found, mishap) == expected_calls
+
+    @in_state("running", "quarantined")
+    @rule()
+    def void_and_find_nothing(self):
+        """The usual case has a rule of its own, so that long runs pass through it often."""
+        self.reconcile(void=True, found=None, mishap=None)
+
+    def ask(self, operation, voids, found, mishap):
+        calls = []
+
+        def void(snapshot):
+            calls.append("void")
+            return voids
+
+        def find(snapshot):
+            calls.append("find")
+            assert snapshot == operation.snapshot()
+            if mishap == "error":
+                raise LookupError
+            if mishap == "overtaken":
+                with suppress(StateConflictError):
+                    resolve(operation, False, snapshot.attempt.number, cleanup=LEAKY)
+            return found and Found(found)
+
+        with suppress(LookupError):
+            state = operation.reconcile(find, void=None if voids is None else void)
+            assert state.value == self.model.state
+        return calls
+
+    # People.
+
+    def act_on_a_view(self, view, model_step, step):
+        """`view` is how many changes ago the person read the revision, or None for no revision."""
+        revisions = [None, None]
+        if view is not None:
+            view = min(view, len(self.views) - 1)
+            revisions = self.views[-1 - view][1]
+        pairs = list(zip(self.operations, revisions, strict=True))
+        self.agree(REFUSED if view else model_step(), lambda pair: step(*pair), pairs)
+
+    @rule(lag=LAG, view=st.none() | LAG, known=st.booleans(), clean=st.booleans())
+    def recover(self, lag, view, known, clean):
         number = max(1, self.model.number - lag)
         kind = InterruptionKind.PROCESS_EXIT if known else InterruptionKind.UNKNOWN
-        expected = self.model.recover(number, known, clean)
-        self.agree(expected, lambda op: recover(op, number, kind, CLEAN if clean else LEAKY))
+        finding = {"attempt": number, "kind": kind, "cleanup": CLEAN if clean else LEAKY}
+        self.act_on_a_view(
+            view,
+            lambda: self.model.recover(number, known, clean),
+            lambda op, revision: op.recover(**finding, note="it is gone", revision=revision),
+        )
 
     @rule(
         lag=LAG,
+        view=st.none() | LAG,
         committed=st.sampled_from([False, False, True]),
         clean=st.sampled_from([True, None, False]),
     )
-    def resolve(self, lag, committed, clean):
+    def resolve(self, lag, view, committed, clean):
         number = max(1, self.model.number - lag)
         cleanup = {True: CLEAN, False: LEAKY, None: None}[clean]
-        expected = self.model.resolve(number, committed, clean)
-        self.agree(expected, lambda op: resolve(op, committed, number, cleanup=cleanup))
+        self.act_on_a_view(
+            view,
+            lambda: self.model.resolve(number, committed, clean),
+            lambda op, revision: resolve(op, committed, number, cleanup=cleanup, revision=revision),
+        )
 
     @precondition(lambda self: self.model.number)
-    @rule()
-    def withdraw(self):
-        self.agree(self.model.withdraw(), lambda operation: operation.withdraw())
+    @rule(sure=MOSTLY)
+    def withdraw(self, sure):
+        if not sure:  # seldom, since little can happen afterwards
+            self.agree(self.model.withdraw(), lambda operation: operation.withdraw())
+
+    def prune_all(self, older_than, forget):
+        time.sleep(TICK)
+        return [journal.prune(older_than, forget=forget) for journal in self.journals]
+
+    @rule(recent=MOSTLY, forget=st.booleans())
+    def prune(self, recent, forget):
+        has_history = bool(self.operations[0].history)
+        is_due = recent and self.model.state == "completed" and (forget or has_history)
+        assert self.prune_all(timedelta(days=0 if recent else 1), forget) == [is_due] * 2
+        if is_due:
+            assert [operation.history for operation in self.operations] == [(), ()]
+            self.model.receipt, self.was_pruned = None, True
+            if forget:
+                self.model, self.owners, self.views = Model(), [], []
 
     @rule()
     def reopen(self):
@@ -203,12 +253,29 @@ class Journals(RuleBasedStateMachine):
 
     @invariant()
     def all_three_agree(self):
-        memory, sqlite = self.operations
-        assert (memory.evidence, events(memory)) == (sqlite.evidence, events(sqlite))
-        for operation in self.operations:
-            found = (operation.state.value, len(operation.history), operation.receipt)
-            assert found == (self.model.state, self.model.number, self.model.receipt)
+        memory, durable = self.operations
+        history, model = events(memory), self.model
+        assert (memory.evidence, history) == (durable.evidence, events(durable))
+        assert self.was_pruned or len(history) == model.number
+        snapshots = [operation.snapshot() for operation in self.operations]
+        for each in snapshots:
+            found = (each.state.value, each.attempt.number if each.attempt else 0, each.receipt)
+            assert found == (model.state, model.number, model.receipt)
+            assert each.marked is model.marked
+            is_leased = model.state == "running" and model.latest.lease is not None
+            assert (each.lease_ends_at is not None) is is_leased
+        self.check_revisions(history, [each.revision for each in snapshots])
+
+    def check_revisions(self, history, revisions):
+        """A revision changes with the history, and never comes back."""
+        if self.views and self.views[-1][0] == history:
+            assert self.views[-1][1] == revisions
+        else:
+            assert not any(set(revisions) & set(earlier) for _, earlier in self.views)
+            self.views.append((history, revisions))
 
 
-def test_both_journals_follow_the_model():
-    run_state_machine_as_test(Journals, settings=settings(stateful_step_count=50))
+def test_every_journal_follows_the_model(durable, caplog):
+    caplog.set_level("CRITICAL", "recovery_evidence")  # or a failure drowns in warnings
+    options = settings(stateful_step_count=50)
+    run_state_machine_as_test(lambda: Journals(durable), settings=options)

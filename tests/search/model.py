@@ -1,0 +1,125 @@
+"""One operation as the manual describes it. It shares no code with the library."""
+
+from dataclasses import dataclass, field
+
+REFUSED = "refused"
+
+
+@dataclass(eq=False)
+class Owner:
+    lease: str | None  # "over" or "long"
+    number: int = 0
+    marks: int = 0
+    clean: bool = True
+    read_reference: bool = False
+    beyond_voiding: bool = False
+    voided: bool = False
+    workers: list = field(default_factory=list)
+    open_marks: list = field(default_factory=list)
+
+
+class Model:
+    def __init__(self):
+        self.state, self.number, self.latest, self.receipt = "ready", 0, None, None
+        self.marked = self.happened = self.has_own_receipt = False
+        self.clean = True
+        self.cause = None  # "end" or "expiry", if that of the latest attempt alone holds it
+        self.is_voidable = False
+
+    def holds(self, owner):
+        return self.state == "running" and owner is self.latest
+
+    def awaits(self, owner):
+        return self.state == "quarantined" and self.cause == "expiry" and owner is self.latest
+
+    def settle(self, marked, clean, cause=None):
+        self.state = "ready" if clean and not marked else "quarantined"
+        self.clean, self.cause = clean, cause
+        self.is_voidable = bool(cause) and self.marked and not self.latest.beyond_voiding
+
+    def late(self, owner, *, happened, clean):
+        self.happened |= happened
+        if self.state not in ("completed", "withdrawn"):
+            cause = "expiry" if self.awaits(owner) else None
+            self.settle(True, clean and self.clean and self.state != "running", cause)
+
+    def expire(self):
+        if self.state == "running" and self.latest.lease == "over":
+            self.settle(self.marked, self.latest.clean and not self.marked, "expiry")
+
+    def start(self, owner):
+        self.expire()
+        if self.state != "ready":
+            return REFUSED
+        self.state, self.latest, self.marked = "running", owner, False
+        self.number = owner.number = self.number + 1
+        return None
+
+    def mark(self, owner):
+        owner.beyond_voiding |= not owner.read_reference
+        if not self.holds(owner):
+            return REFUSED
+        self.marked = True
+        owner.marks += 1
+        return None
+
+    def set_receipt(self, owner, text):
+        owner.marks += 1
+        owner.beyond_voiding = True
+        self.has_own_receipt |= owner is self.latest
+        if self.holds(owner):
+            self.marked, self.happened, self.receipt = True, True, text
+        elif self.state != "completed":
+            self.receipt = self.receipt or text
+            self.late(owner, happened=True, clean=False)
+
+    def leak(self, owner):
+        is_news, owner.clean = owner.clean and owner.lease, False
+        if is_news and not (self.holds(owner) or self.awaits(owner)):
+            self.late(owner, happened=False, clean=False)
+
+    def end(self, owner, fails):
+        succeeded = owner.marks > 0 and not fails
+        if not (self.holds(owner) or self.awaits(owner)):
+            is_void = owner.voided and fails and not owner.beyond_voiding
+            if (owner.marks and not is_void) or not owner.clean:
+                self.late(owner, happened=succeeded, clean=owner.clean and not succeeded)
+        elif succeeded:
+            self.state = "completed"
+        else:
+            self.settle(owner.marks > 0, owner.clean, "end")
+
+    def begin_reconciling(self):
+        """Whether there is a quarantine left to ask about."""
+        self.expire()
+        if self.state == "quarantined" and self.has_own_receipt:
+            self.state = "completed"
+        return self.state == "quarantined"
+
+    def take_answer(self, found, voided):
+        if found:
+            self.state, self.receipt = "completed", found
+        elif voided:
+            self.latest.voided = True
+            self.settle(False, self.latest.clean)
+
+    def recover(self, number, known, clean):
+        if (self.state, self.number) != ("running", number):
+            return REFUSED
+        return self.settle(self.marked, clean and known)
+
+    def resolve(self, number, committed, clean):
+        if (self.state, self.number) != ("quarantined", number):
+            return REFUSED
+        if committed:
+            self.state = "completed"
+            return None
+        if self.happened:
+            return REFUSED
+        return self.settle(False, self.clean if clean is None else clean)
+
+    def withdraw(self):
+        if self.state == "completed":
+            return REFUSED
+        self.state = "withdrawn"
+        return None
