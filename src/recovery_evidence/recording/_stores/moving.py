@@ -16,7 +16,7 @@ import secrets
 from .._errors import JournalError
 from .protocol import Mode, Standing
 
-WHY_NOT_AGAIN = "it has already been moved into another journal, and can feed only one"
+WHY_NOT_AGAIN = "it has already filled a target, and can feed only one; this one cannot be opened"
 WHY_INTERFERED = "another process changed it meanwhile; run `copy` again"
 
 
