@@ -56,6 +56,10 @@ class Collided(Fault):
     """The server rolled the statement back because of another, so it can be sent again."""
 
 
+class _AlreadyPrepared(Fault):
+    """The server has a statement of this name, and so of this text."""
+
+
 class Statement:
     """SQL with parameters from $1 on, whose names and types are in `parameters`."""
 
@@ -83,11 +87,13 @@ class Connection:
     def close(self) -> None:
         self._pg.finish()
 
-    def settle(self) -> None:
-        """Let a statement that was sent come to its end, so that the next read sees its outcome."""
+    def settle(self) -> bool:
+        """Wait out a statement that was sent, for the next read to see. True if it ended well."""
         self.deadline = min(self.deadline, time.monotonic() + _SETTLE_SECONDS)
         with suppress(Fault):
             self._exchange(lambda: None)
+            return True
+        return False
 
     def script(self, text: str) -> None:
         """Run statements that have no parameters and no results."""
@@ -100,7 +106,8 @@ class Connection:
             send = partial(pg.send_query_params, statement.text, data, None)
         else:
             if name not in self._prepared:
-                self._exchange(pg.send_prepare, name, statement.text)
+                with suppress(_AlreadyPrepared):  # as when an exception came before the next line
+                    self._exchange(pg.send_prepare, name, statement.text)
                 self._prepared.add(name)
             send = partial(pg.send_query_prepared, name, data)
         (result,) = self._exchange(send, formats, pq.Format.BINARY)
@@ -177,7 +184,9 @@ def _fault(result: PGresult, is_broken: bool) -> Fault:
         return Lost(message)
     if code in (b"40001", b"40P01"):  # a serialization failure or a deadlock
         return Collided(message)
-    if code in (b"26000", b"42P05"):  # a prepared statement is missing, or is there already
+    if code == b"42P05":
+        return _AlreadyPrepared(message)
+    if code == b"26000":  # a prepared statement is missing
         return Fault(f"{message}; through a pooler without prepared statements, use prepare=False")
     return Fault(message)
 

@@ -100,7 +100,7 @@ class Pool:
             is_sound = isinstance(fault, Collided)
             raise
         except BaseException:
-            connection.settle()
+            is_sound = connection.settle()
             raise
         finally:
             if is_sound and connection.is_idle:
