@@ -14,6 +14,7 @@ from tests.support.browsers import FLAGS, Site
 from tests.support.django_app import booking_model
 from tests.support.fault_server import FaultServer
 from tests.support.mail_server import MailServer
+from tests.support.postgres import PostgresServer, require_postgres
 from tests.support.providers import Provider
 from tests.support.redis_server import RedisServer, require_redis_server
 from tests.support.sdks import KEY, offline
@@ -34,6 +35,7 @@ SUPPLIES = {
     "LAUNCH_OPTIONS": lambda start: {"executable_path": find_chromium(), "args": FLAGS},
     "SMTP_ADDRESS": lambda start: start(MailServer()).address,
     "REDIS_ADDRESS": lambda start: start(RedisServer()).address,
+    "DATABASE_URL": lambda start: start(PostgresServer()).url,
     "API": start_provider,
     "KEY": lambda start: KEY,
     "MODEL": lambda start: "a-model",
@@ -43,6 +45,7 @@ SUPPLIES = {
 # Each gets pytest's `request`, and skips the page's test if its program is missing.
 REQUIRES = {
     "LAUNCH_OPTIONS": lambda request: request.getfixturevalue("chromium"),
+    "DATABASE_URL": lambda request: require_postgres(),
     "REDIS_ADDRESS": lambda request: require_redis_server(),
 }
 

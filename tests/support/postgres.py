@@ -8,7 +8,7 @@ import signal
 import socket
 import subprocess
 import tempfile
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import psycopg
@@ -48,6 +48,11 @@ def new_schema():
 
 def url_at(port, user=ADMIN, database="postgres", password=PASSWORD):
     return f"postgresql://{user}:{password}@{HOST}:{port}/{database}?sslmode=disable"
+
+
+def _resume(pid):
+    with suppress(ProcessLookupError):
+        os.kill(pid, signal.SIGCONT)
 
 
 class _Daemon(ExitStack):
@@ -143,8 +148,36 @@ class PostgresServer(_Daemon):
             self.process.send_signal(signal.SIGQUIT)
             self.process.wait()
 
+    @contextmanager
+    def frozen(self):
+        """Its sockets stay open, and nothing answers."""
+        others = self.sql("SELECT pid FROM pg_stat_activity WHERE pid <> pg_backend_pid()")
+        with ExitStack() as thaw:
+            for pid in (self.process.pid, *(pid for (pid,) in others)):
+                with suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGSTOP)
+                    thaw.callback(_resume, pid)
+            yield
+
     def promote(self):
         assert self.sql("SELECT pg_promote()") == [(True,)]
+
+    def dump(self, *options):
+        """Plain SQL, without the comments and psql commands that differ from run to run."""
+        lines = self.run("pg_dump", "-d", self.url, "--inserts", *options).splitlines()
+        return "".join(f"{line}\n" for line in lines if line and not line.startswith(("--", "\\")))
+
+    def clone_operation(self, schema, name, count, chars=32):
+        """Fills a journal in bulk, with copies of one operation under scattered names."""
+        new_name = f"convert_to(rpad(md5('{name}' || number), {chars}), 'UTF8')"
+        for table in (f"{schema}.operations", f"{schema}.events"):
+            with self.connect() as connection:
+                columns = connection.execute(f"SELECT * FROM {table} LIMIT 0").description
+                rest = ", ".join(column.name for column in columns[1:])
+                connection.execute(
+                    f"INSERT INTO {table} SELECT {new_name}, {rest} "
+                    f"FROM {table}, generate_series(1, {count}) number WHERE name = '{name}'"
+                )
 
     def new_database(self):
         """The URL of an empty database, for a journal that has the default schema."""

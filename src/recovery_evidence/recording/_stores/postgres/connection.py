@@ -73,26 +73,58 @@ class Statement:
 class Connection:
     """Each call ends by `deadline`, a time on the monotonic clock, which its user may move."""
 
-    def __init__(self, address: Address, deadline: float) -> None:
-        self.deadline = deadline
+    _pg: PGconn
+
+    def __init__(self) -> None:
+        self.deadline = 0.0
+        self._is_open = False
         self._prepared: set[bytes] = set()
         self._unreplicated: list[bool] = []
-        self._pg = _connect(address, deadline)
-        self._pg.notice_handler = partial(_note_cancelled_wait, self._unreplicated)
+
+    def open(self, address: Address, deadline: float) -> None:
+        """Each of the address's candidates gets an equal share of the time that is left."""
+        self.close()
+        candidates, problems = address.candidates(), []
+        for number, settings in enumerate(candidates):
+            now = time.monotonic()
+            try:
+                return self._log_in(settings, now + (deadline - now) / (len(candidates) - number))
+            except Fault as fault:
+                problems.append(str(fault))
+        raise Unreachable("; ".join(dict.fromkeys(problems)) or "its host's name was not found")
+
+    def _log_in(self, settings: bytes, deadline: float) -> None:
+        self.close()
+        self._prepared, self._unreplicated = set(), []
+        self._pg = pq.PGconn.connect_start(settings)
+        pg = self._pg
+        status: int = pq.PollingStatus.WRITING
+        while pg.status not in (pq.ConnStatus.OK, pq.ConnStatus.BAD):
+            _wait(pg, _READ if status == pq.PollingStatus.READING else _WRITE, deadline)
+            status = pg.connect_poll()
+        if pg.status != pq.ConnStatus.OK:
+            raise Unreachable(_one_line(pg.error_message.decode(errors="replace")))
+        pg.nonblocking = 1
+        pg.notice_handler = partial(_note_cancelled_wait, self._unreplicated)
+        self._is_open = True
+
+    def close(self) -> None:
+        self._is_open = False
+        if hasattr(self, "_pg"):
+            self._pg.finish()
 
     @property
     def is_idle(self) -> bool:
-        return self._pg.transaction_status == pq.TransactionStatus.IDLE
-
-    def close(self) -> None:
-        self._pg.finish()
+        """It is open, in no transaction, and has no answer left to read."""
+        return self._is_open and self._pg.transaction_status == pq.TransactionStatus.IDLE
 
     def settle(self) -> bool:
         """Wait out a statement that was sent, for the next read to see. True if it ended well."""
         self.deadline = min(self.deadline, time.monotonic() + _SETTLE_SECONDS)
         with suppress(Fault):
-            self._exchange(lambda: None)
-            return True
+            if self._is_open:
+                self._exchange(lambda: None)
+                return True
         return False
 
     def script(self, text: str) -> None:
@@ -139,35 +171,11 @@ class Connection:
         return results
 
 
-def _connect(address: Address, deadline: float) -> PGconn:
-    candidates, problems = address.candidates(), []
-    for number, settings in enumerate(candidates):
-        now = time.monotonic()
-        share_ends = now + (deadline - now) / (len(candidates) - number)
-        pg = pq.PGconn.connect_start(settings)
-        try:
-            status: int = pq.PollingStatus.WRITING
-            while pg.status not in (pq.ConnStatus.OK, pq.ConnStatus.BAD):
-                _wait(pg, _READ if status == pq.PollingStatus.READING else _WRITE, share_ends)
-                status = pg.connect_poll()
-            if pg.status == pq.ConnStatus.OK:
-                pg.nonblocking = 1
-                return pg
-            problems.append(_one_line(pg.error_message.decode(errors="replace")))
-        except Lost as silence:
-            problems.append(str(silence))
-        except BaseException:
-            pg.finish()
-            raise
-        pg.finish()
-    raise Unreachable("; ".join(dict.fromkeys(problems)) or "its host's name could not be resolved")
-
-
 def _wait(pg: PGconn, events: int, deadline: float) -> None:
-    selector = _Selector()
-    selector.register(pg.socket, events)
-    if not selector.select(deadline - time.monotonic()):
-        raise Lost("the server did not answer in time")
+    with _Selector() as selector:
+        selector.register(pg.socket, events)
+        if not selector.select(deadline - time.monotonic()):
+            raise Lost("the server did not answer in time")
 
 
 def _note_cancelled_wait(seen: list[bool], notice: PGresult) -> None:

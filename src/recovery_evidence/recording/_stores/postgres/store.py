@@ -112,6 +112,8 @@ class PostgresStore:
     def swap(
         self, name: str, before: Stored, record: Record, event: Event, synced: bool
     ) -> Stored | None:
+        # The server can crash and come back between two steps of a restore, which then goes on.
+        synced = synced or event.name == "restored"
         step_id = new_step_id()
         values = _values(name, stamp(before, record, event, step_id, 0.0), event)
         values |= {"before_step": before.step_id, "synced": synced, "not_after": math.inf}
@@ -176,8 +178,7 @@ class PostgresStore:
             if mode is Mode.RESTORING:  # the one way to go on after a failover
                 head["failed_over"] = False
             _check_takes_writes(head, allowed)
-            if not head["failed_over"]:
-                connection.run(self._sql.accept_timeline)
+            connection.run(self._sql.accept_timeline)
             connection.run(self._sql.set_mode, mode=mode.value)
             allowed.add(mode)  # if the commit's reply is lost, the next try finds this mode
 

@@ -1,0 +1,167 @@
+"""No effect starts on a mark that a promoted replica could lack."""
+
+import re
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from datetime import timedelta
+
+import pytest
+
+from recovery_evidence.recording import AttemptRefusedError, JournalError
+from tests.support import wait_until
+from tests.support.journals import COMPLETED, QUARANTINED, READY, Worker, fail
+from tests.support.postgres import PostgresServer, new_schema
+
+WAITING = "SELECT pid FROM pg_stat_activity WHERE wait_event = 'SyncRep'"
+WAY_ON = re.escape("old primary, call restored(), withdraw the names that were lost")
+
+
+@pytest.fixture(scope="module")
+def primary():
+    with PostgresServer(autovacuum="off") as server:
+        yield server
+
+
+def require_standby(server, names):
+    server.sql(f"ALTER SYSTEM SET synchronous_standby_names = '{names}'")
+    server.sql("SELECT pg_reload_conf()")
+
+
+@contextmanager
+def standby_absent(server):
+    require_standby(server, "absent")
+    try:
+        # The setting takes hold a moment later. A commit's wait is the only sign of that.
+        with ThreadPoolExecutor() as threads:
+            while True:
+                probe = threads.submit(server.sql, f"CREATE SCHEMA {new_schema()}")
+                wait_until(lambda probe=probe: probe.done() or server.sql(WAITING))
+                if not probe.done():
+                    break
+            interrupt_the_wait(server, "cancel")
+        yield
+    finally:
+        require_standby(server, "")
+        wait_until(lambda: not server.sql(WAITING))
+
+
+def interrupt_the_wait(server, how):
+    wait_until(lambda: server.sql(WAITING))
+    [(pid,)] = server.sql(WAITING)
+    server.sql(f"SELECT pg_{how}_backend(%s)", pid)
+    wait_until(lambda: (pid,) not in server.sql(WAITING))
+
+
+def test_no_effect_starts_while_the_standby_is_absent(primary, connect, effects, bound):
+    journal = connect(primary.url)
+    worker = Worker(journal.operation("a"))
+    with standby_absent(primary):
+        bound(1.0)
+        with pytest.raises(JournalError, match="did not answer in time"):
+            worker.attempt.begin_effect()
+        bound(10.0)
+    worker.end(OSError())
+    assert journal.operation("a").state is READY
+    assert (effects.gated(journal)("a"), effects.done()) == ("receipt-a", ["a"])
+
+
+def test_a_mark_whose_wait_was_cancelled_is_not_granted_then_or_later(primary, connect):
+    role, url = primary.new_role(client_min_messages="error", synchronous_commit="local")
+    primary.sql(f"GRANT CREATE ON DATABASE postgres TO {role}")
+    operation = connect(url).operation("a")
+    worker = Worker(operation)
+    with ThreadPoolExecutor() as threads, standby_absent(primary):
+        for _ in range(2):  # the second time, a read already shows the mark
+            mark = threads.submit(worker.attempt.begin_effect)
+            interrupt_the_wait(primary, "cancel")
+            with pytest.raises(JournalError, match="synchronous standby was cancelled"):
+                mark.result()
+            assert operation.snapshot().marked
+
+
+def test_a_mark_whose_backend_was_ended_waits_for_the_standby_again(primary, connect):
+    operation = connect(primary.url).operation("a")
+    worker = Worker(operation)
+    with ThreadPoolExecutor() as threads:
+        with standby_absent(primary):
+            mark = threads.submit(worker.attempt.begin_effect)
+            interrupt_the_wait(primary, "terminate")
+            wait_until(lambda: mark.done() or primary.sql(WAITING))
+            assert operation.snapshot().marked
+            assert not mark.done()
+        mark.result()
+
+
+def test_a_second_mark_rests_on_a_first_that_was_seen_synced(primary, connect):
+    worker = Worker(connect(primary.url).operation("a"), marked=True)
+    [(last_write,)] = primary.sql("SELECT txid_current()")
+    worker.attempt.begin_effect()
+    assert primary.sql("SELECT txid_current()") == [(last_write + 1,)]
+
+
+def test_a_lagging_replica_takes_no_step_until_it_is_restored(primary, connect, effects):
+    old = connect(primary.url)
+    effects.gated(old)("replicated")
+    fail(old.operation("ready"), marked=False)
+    with PostgresServer(primary, primary_conninfo="") as replica:  # it never streams
+        for name in ("lost", "ready"):
+            effects.gated(old)(name)
+        with pytest.raises(JournalError, match="recovery is in progress"):
+            connect(replica.url)
+        replica.promote()
+
+        journal = connect(replica.url)
+        charge = effects.gated(journal)
+        assert journal.operation("lost").state is QUARANTINED
+        steps = [lambda name=name: charge(name) for name in ("lost", "ready", "replicated")]
+        steps += [journal.release, journal.operation("ready").withdraw]
+        for step in (*steps, lambda: journal.prune(timedelta(0))):
+            with pytest.raises(JournalError, match=WAY_ON):
+                step()
+
+        journal.restored()
+        journal.operation("lost").withdraw()
+        journal.release()
+        for name in ("lost", "ready"):
+            with pytest.raises(AttemptRefusedError):
+                charge(name)
+        assert (charge("replicated"), charge("new")) == ("receipt-replicated", "receipt-new")
+    assert effects.done() == ["lost", "new", "ready", "replicated"]
+
+
+def test_workers_that_trust_a_synchronous_replica_carry_on_after_its_promotion(connect, effects):
+    with PostgresServer() as primary, PostgresServer(primary) as replica:
+        require_standby(primary, "*")
+        wait_until(lambda: primary.sql("SELECT sync_state FROM pg_stat_replication") == [("sync",)])
+        both = primary.url.replace("/postgres?", f",127.0.0.1:{replica.port}/postgres?")
+        both += "&target_session_attrs=read-write"
+        trusting, wary = connect(both, trust_failover=True), connect(both)
+        workers = [Worker(each.operation(str(id(each))), marked=True) for each in (trusting, wary)]
+        effects.gated(trusting)("before")
+        Worker(trusting.operation("syncs the completion"), marked=True)
+        primary.stop()
+        replica.promote()
+
+        with pytest.raises(JournalError, match=WAY_ON):
+            workers[1].attempt.begin_effect()
+        workers[0].attempt.begin_effect()
+        workers[0].end()
+        assert trusting.operation(str(id(trusting))).state is COMPLETED
+        for name in ("before", "after"):
+            assert effects.gated(trusting)(name) == f"receipt-{name}"
+    assert effects.done() == ["after", "before"]
+
+
+def test_trusting_failovers_asks_nothing_about_timelines(primary, connect, effects):
+    role, url = primary.new_role()
+    primary.sql(f"GRANT CREATE ON DATABASE postgres TO {role}")
+    primary.sql("REVOKE EXECUTE ON FUNCTION pg_current_wal_lsn FROM PUBLIC")
+    try:
+        journal = connect(url, trust_failover=True)
+        assert effects.gated(journal)("a") == "receipt-a"
+        journal.restored()
+        journal.release()
+        with pytest.raises(JournalError, match="permission denied for function"):
+            connect(url)
+    finally:
+        primary.sql("GRANT EXECUTE ON FUNCTION pg_current_wal_lsn TO PUBLIC")
