@@ -1,6 +1,8 @@
 """Under `async with`, on asyncio and trio, nothing waits for a durable journal on the loop."""
 
 import asyncio
+import collections
+import contextvars
 import subprocess
 import sys
 import threading
@@ -15,12 +17,15 @@ from recovery_evidence.recording import (
     JournalError,
     MemoryJournal,
     SqliteJournal,
+    StateConflictError,
+    _recorder,
     _threads,
     current_attempt,
     manual,
 )
 from recovery_evidence.recording._stores.sqlite import file as sqlite_file
 from tests.support import LEAKY, python
+from tests.support.forks import finish, start
 from tests.support.journals import COMPLETED, QUARANTINED, READY, events, leaking
 
 LOCKER = """
@@ -214,3 +219,46 @@ async def main():
 threading.Thread(target=asyncio.run, args=[main()]).start()"""
     assert python("-c", code, path).stderr == ""
     assert SqliteJournal(path).operation("a").state is COMPLETED
+
+
+def test_an_async_exit_without_an_entry_is_refused(operation):
+    with pytest.raises(StateConflictError):
+        asyncio.run(operation.attempt().__aexit__(None, None, None))
+
+
+def test_retry_if_reads_the_journal_for_an_attempt_that_it_no_longer_remembers(path, monkeypatch):
+    monkeypatch.setattr(_recorder, "MAX_FOLLOWED_ATTEMPTS", 1)
+    monkeypatch.setattr(_recorder, "_followed", collections.OrderedDict())
+    journal, other = SqliteJournal(path), SqliteJournal(path.with_name("other.db"))
+
+    async def fail_in(name):
+        with pytest.raises(ConnectionError) as caught:
+            async with journal.operation(name).attempt(manual):
+                raise ConnectionError
+        return caught.value
+
+    async def main():
+        errors = [await fail_in(name) for name in "ab"]
+        assert len(_recorder._followed) == 1
+        assert [journal.retry_if()(error) for error in errors] == [True, True]
+        assert [other.retry_if()(error) for error in errors] == [False, False]
+
+    asyncio.run(main())
+
+
+@pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
+def test_a_forked_child_has_threads_and_a_nest_of_its_own(durable):
+    async def work(name):
+        async with durable.operation(name).attempt():
+            pass
+
+    def child():
+        with durable.operation("inner").attempt(manual, lease=60) as inner:
+            inner.report(cleanup=LEAKY)
+        contextvars.Context().run(asyncio.run, work("child"))
+
+    asyncio.run(work("parent"))
+    finish(start(lambda: asyncio.run(work("first child"))))
+    with durable.operation("outer").attempt():
+        finish(start(child))
+    assert (durable.counts()[COMPLETED], durable.operation("inner").state) == (4, QUARANTINED)

@@ -17,6 +17,8 @@ from recovery_evidence.recording import (
     current_attempt,
     manual,
 )
+from recovery_evidence.recording._for_adapters import set_first_cause
+from recovery_evidence.recording._live import owner
 from tests.support import BEFORE, CLEAN, LEAKY, MAYBE, make_evidence
 from tests.support.journals import (
     COMPLETED,
@@ -126,6 +128,7 @@ def test_report_names_the_kind_and_can_only_lower_the_facts(run, operation):
     def block(attempt):
         attempt.report(kind=InterruptionKind.RENDERER_CRASH, cleanup=LEAKY)
         attempt.report(cleanup=CLEAN)
+        attempt.report()
 
     assert run(manual, block=block) is None
     evidence = operation.evidence
@@ -382,3 +385,44 @@ def test_a_generator_closed_from_another_task_does_not_seal_its_consumer(journal
 
     asyncio.run(main())
     assert (operation.state, journal.operation("unrelated").state) == (READY, COMPLETED)
+
+
+@pytest.mark.parametrize("hidden", [Cause(name="KeyError"), KeyError(), None])
+def test_an_adapter_can_put_a_hidden_failure_first_among_the_causes(run, operation, hidden):
+    error = OSError()
+
+    def block(attempt):
+        for each in (hidden or error, ValueError()):
+            set_first_cause(attempt, each)
+        raise error
+
+    run(block=block)
+    assert cause_names(operation) == ["KeyError", "OSError"][hidden is None :]
+
+
+def test_work_that_outlives_a_completed_attempt_leaves_no_trace_on_it(journal, operation):
+    worker = Worker(operation, marked=True, lease=60)
+    inner = worker.context.copy().run(journal.operation("inner").attempt(manual).__enter__)
+    worker.end()
+    history = operation.history
+    inner.set_receipt("r")
+    inner.report(cleanup=LEAKY)
+    assert (operation.state, operation.history) == (COMPLETED, history)
+
+
+def test_a_fact_lowered_inside_an_attempt_that_has_ended_is_not_stored_for_it(journal, operation):
+    worker = Worker(operation, lease=60)
+    leftover = worker.context.copy()
+    worker.end(OSError())
+    leftover.run(fail, journal.operation("inner"), leaking(KeyError()), marked=False)
+    assert events(operation) == [["started", "interrupted"]]
+
+
+def test_marks_past_the_bound_cannot_be_refuted(operation, monkeypatch):
+    monkeypatch.setattr(owner, "MAX_STANDING_MARKS", 2)
+    for count, state in ((2, READY), (3, QUARANTINED)):
+        worker = Worker(operation)
+        for mark in [worker.attempt.begin_effect() for _ in range(count)]:
+            mark.refute()
+        worker.end(OSError())
+        assert operation.state is state

@@ -18,7 +18,10 @@ from tests.support import CLEAN
 from tests.support.forks import finish, start
 from tests.support.journals import succeed
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
+pytestmark = [
+    pytest.mark.large,
+    pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning"),
+]
 
 
 def until_ctrl_c(generator, work):

@@ -188,6 +188,7 @@ def test_each_quarantine_logs_one_warning_without_exception_text(make_journal, c
     assert caplog.record_tuples == [("recovery_evidence", logging.WARNING, text)]
 
 
+@pytest.mark.large
 def test_operations_are_listed_by_name_and_state(journal):
     names = [f"done-{number:04}" for number in range(1001)]
     for name in reversed(names):
@@ -231,6 +232,7 @@ def test_bad_arguments_are_refused_at_once(journal, call, error, field):
     assert list(journal.operations()) == []
 
 
+@pytest.mark.large
 def test_an_operation_has_10000_attempts_and_no_more(operation):
     for _ in range(10_000):
         with operation.attempt(manual) as attempt:
@@ -267,6 +269,7 @@ def test_memory_forgets_only_the_oldest_completed_or_ready():
     assert [each.name for each in journal.operations()] == ["3", "4", "busy", "gone", "held"]
 
 
+@pytest.mark.large
 def test_memory_stays_flat_past_keep():
     journal = MemoryJournal(keep=500)
 

@@ -25,8 +25,10 @@ from recovery_evidence.recording import (
     AttemptSealedError,
     Found,
     IntentMismatchError,
+    JournalError,
     MemoryJournal,
     QuarantinedError,
+    SqliteJournal,
     current_attempt,
     manual,
     require_attempt,
@@ -422,3 +424,31 @@ def test_a_fenced_call_succeeds_only_on_a_standing_mark(once, operation, fence, 
         with pytest.raises(AttemptSealedError, match="was fenced"):
             charge()
         assert (operation.state is COMPLETED, operation.receipt) == (False, None)
+
+
+def test_a_cancellation_in_a_hook_is_not_swallowed(journal, operation):
+    def find(snapshot):
+        raise CancelledError
+
+    with pytest.raises(CancelledError):
+        journal.once(named, manual, find=find)(send_and_fail)()
+    assert operation.state is QUARANTINED
+
+
+def test_a_journal_that_fails_while_an_entry_reconciles_says_so(path):
+    journal = SqliteJournal(path)
+    fail(journal.operation(named()), marked=True)
+
+    def find(snapshot):
+        journal.close()
+        path.unlink()
+        return Found(Charge("found", 1))
+
+    with pytest.raises(JournalError):
+        journal.once(named, find=find)(send_and_fail)()
+
+
+def test_a_converter_that_fails_only_when_it_is_used_is_refused_too():
+    converter = cattrs.Converter(structure_fallback_factory=lambda _: cattrs.fns.raise_error)
+    with pytest.raises(TypeError, match="^once: cannot store"):
+        MemoryJournal().once(named, converter=converter)(returning(Opaque, None))

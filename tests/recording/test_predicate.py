@@ -7,6 +7,8 @@ import attrs
 import pytest
 
 from recovery_evidence.recording import MemoryJournal, WithdrawnError, manual
+from recovery_evidence.recording._core import machine
+from recovery_evidence.recording._live import raised
 from tests.support.journals import READY, Worker, events, fail, resolve
 
 
@@ -124,6 +126,19 @@ def test_an_exception_shared_with_a_quarantined_operation_is_not_retried(journal
     error = fail(journal.operation("held"), marked=True)
     fail(journal.operation("ready"), marked=False, error=error)
     assert journal.retry_if()(error) is False
+
+
+def test_an_error_that_ends_a_block_twice_over_names_its_attempt_once(operation, monkeypatch):
+    error, real = OSError(), machine.end
+
+    def cut_short(*_):
+        monkeypatch.setattr(machine, "end", real)
+        raise KeyError
+
+    monkeypatch.setattr(machine, "end", cut_short)
+    with pytest.raises(KeyError):
+        fail(operation, marked=False, error=error)
+    assert (operation.state, len(raised.links(error))) == (READY, 1)
 
 
 def test_a_hook_that_raises_the_error_again_is_not_its_own_cause(journal, operation):

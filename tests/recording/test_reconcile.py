@@ -285,3 +285,8 @@ def test_a_reference_is_short_ascii_and_new_when_a_number_comes_again():
             assert (attempt.id.number, len(attempt.reference.encode("ascii"))) == (1, 32)
             references.add(attempt.reference)
     assert len(references) == 3
+
+
+def test_a_running_attempts_receipt_completes_nothing(operation):
+    Worker(operation).attempt.set_receipt("r")
+    assert operation.reconcile(never) is RUNNING

@@ -6,6 +6,7 @@ import shutil
 import sqlite3
 import tempfile
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
@@ -299,3 +300,39 @@ def test_the_predicate_says_no_when_it_cannot_read_and_keeps_a_hooks_error(path,
     rival.execute("UPDATE operations SET state = '?'")
     rival.commit()
     assert journal.retry_if()(error) is False
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "lease = -1.0",
+        "changed_at = 1e300",
+        "attempt = NULL",
+        "details = '[]'",
+        """details = '{"held_by": "expiry"}'""",
+        """details = '{"promised_facts": {"context_closed": true}}'""",
+    ],
+)
+def test_a_damaged_row_of_format_2_is_refused(path, change):
+    operation = SqliteJournal(path).operation("a")
+    Worker(operation, lease=60).attempt.set_receipt("r")
+    sql(path, f"UPDATE operations SET {change}")
+    with pytest.raises(JournalError, match="'a' is corrupt"):
+        operation.reconcile()
+
+
+def test_a_file_that_was_replaced_while_the_journal_was_closed_is_refused(path):
+    journal, other = SqliteJournal(path), path.with_name("other.db")
+    journal.close()
+    os.replace(shutil.copyfile(GOLDEN / "journal-v1.db", other), path)
+    with pytest.raises(JournalError, match="was replaced since"):
+        succeed(journal.operation("a"))
+
+
+def test_another_thread_that_holds_the_connection_is_waited_for_within_the_bound(path, impatient):
+    journal = SqliteJournal(path)
+    with ThreadPoolExecutor(1) as pool:
+        error = journal._recorder._store._file.use(
+            lambda _: pool.submit(succeed, journal.operation("a")).exception()
+        )
+    assert "locked for more than 0.1 seconds" in str(error)

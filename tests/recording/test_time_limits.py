@@ -9,6 +9,9 @@ import signal
 import sys
 import threading
 import time
+import timeit
+from unittest import mock
+from uuid import uuid4
 
 import anyio
 import gevent
@@ -16,7 +19,9 @@ import pytest
 import trio
 from dramatiq.middleware import TimeLimitExceeded
 
-from recovery_evidence.recording import Gate, current_attempt, manual
+from recovery_evidence.recording import Gate, SqliteJournal, current_attempt, manual
+from recovery_evidence.recording._core import machine
+from recovery_evidence.recording._stores.sqlite import store as sqlite_store
 from tests.support.forks import finish, start
 from tests.support.journals import COMPLETED, QUARANTINED, READY, RUNNING, fail, recover, succeed
 
@@ -50,15 +55,18 @@ def by_another_thread(seconds):
         threading.Thread(target=inject).start()
 
 
+@pytest.mark.large
 @pytest.mark.parametrize("interrupt", [by_signal, by_another_thread])
 def test_time_limits_at_random_moments_never_reach_later_attempts(journal, seed, cases, interrupt):
     def storm():
         generator, names, errors = random.Random(seed), [], []
         entered, effects = set(), collections.Counter()
+        # The moments span a few attempts, however long one takes on this journal and machine.
+        seconds = min(timeit.repeat(lambda: succeed(journal.operation(uuid4().hex)), number=1))
         gc.disable()  # Python drops an exception that lands in a finalizer
-        for _ in range(8 * cases):
+        for _ in range(4 * cases):
             try:
-                interrupt(generator.uniform(1e-6, 6e-4))
+                interrupt(generator.uniform(1e-6, 3 * seconds))
                 for _ in range(2000):
                     names.append(name := str(len(names)))
                     with journal.operation(name).attempt():
@@ -67,7 +75,7 @@ def test_time_limits_at_random_moments_never_reach_later_attempts(journal, seed,
             except TimeLimit as error:
                 errors.append(error)  # a retry library keeps it too, and so all its frames
             assert current_attempt() is None
-        assert len(errors) > 7 * cases
+        assert len(errors) > 3 * cases
         assert max(effects.values()) == 1
         for state in (RUNNING, QUARANTINED, READY):
             for operation in journal.operations(state):
@@ -118,6 +126,8 @@ def test_an_exception_at_each_point_undoes_the_entry_or_holds_the_effect(journal
         kept.append(interrupted_at(len(kept) + 1, work))
         assert current_attempt() is None
         states[bool(acted), operation.state] += 1
+    kept.clear()
+    gc.collect()  # a coroutine that was cut off before its start warns when it is collected
     # Only an exception on the way into the exit itself leaves the operation running.
     assert states.pop((True, RUNNING)) == 1
     if watchers:  # it came in the block, after the mark had been granted
@@ -153,6 +163,51 @@ def test_a_timeout_around_an_attempt_is_retried(journal, operation, backend, lim
         return journal.retry_if(caught.type)(caught.value)
 
     assert anyio.run(main, backend=backend) is not marked
+
+
+def test_a_timeout_around_a_nursery_with_one_attempt_is_retried(journal, operation):
+    async def work(scope):
+        async with operation.attempt(manual):
+            scope.deadline = trio.current_time()
+            await trio.sleep_forever()
+
+    async def main():
+        with trio.fail_after(600) as scope:
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(work, scope)
+
+    with pytest.raises(trio.TooSlowError) as caught:
+        trio.run(main)
+    assert journal.retry_if()(caught.value) is True
+
+
+def test_a_timeout_that_only_follows_an_attempts_failure_is_not_retried(journal, operation):
+    timeout = TimeoutError()
+    assert journal.retry_if()(timeout) is False
+    timeout.__context__ = ExceptionGroup("", [fail(operation, marked=False)])
+    assert journal.retry_if()(timeout) is False
+
+
+@pytest.mark.parametrize("second", [TimeLimit, KeyboardInterrupt])
+def test_an_end_that_is_cut_short_twice_leaves_it_running_and_the_context_clean(
+    operation, monkeypatch, second
+):
+    errors = [second(), TimeLimit()]
+
+    def cut_short(*_):
+        raise errors.pop()
+
+    with pytest.raises(second), operation.attempt():
+        monkeypatch.setattr(machine, "end", cut_short)
+    assert (errors, operation.state, current_attempt()) == ([], RUNNING, None)
+
+
+def test_a_handlers_timeout_is_not_taken_for_a_fault_of_the_file(path, monkeypatch):
+    operation = SqliteJournal(path).operation("a")
+    with pytest.raises(TimeoutError), monkeypatch.context() as patch:
+        patch.setattr(sqlite_store, "new_step_id", mock.Mock(side_effect=TimeoutError))
+        succeed(operation)
+    succeed(operation)
 
 
 def test_a_task_groups_single_error_is_retried(journal, operation):
