@@ -1,7 +1,18 @@
 """The one private interface that our own adapters may use. It is no part of the public API."""
 
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
+
 from .. import Cause, TerminalCategory
+from . import _threads
+from ._core import machine
+from ._core.model import OperationState
+from ._errors import AttemptRefusedError
+from ._journal import Journal
+from ._live import raised
 from ._live.attempt import Attempt, owner_of
+
+_T = TypeVar("_T")
 
 
 def watchers_of(attempt: Attempt) -> tuple[object, ...]:
@@ -39,3 +50,37 @@ def set_first_cause(attempt: Attempt, cause: Cause | BaseException) -> None:
 def set_category(attempt: Attempt, category: TerminalCategory) -> None:
     """Store what an outside observer made of the attempt, along with its end."""
     owner_of(attempt).category = category
+
+
+class Aftermath(NamedTuple):
+    """How an operation stands, after an exception ended one of its attempts."""
+
+    refusal: AttemptRefusedError | None
+    """What an entry would meet. None if the operation is ready."""
+    is_latest: bool
+    was_fenced: bool
+
+
+def ended_an_attempt(error: BaseException) -> bool:
+    """In any journal. This reads none."""
+    return bool(raised.links(error))
+
+
+def aftermaths(journal: Journal, error: BaseException) -> list[Aftermath]:
+    """One for each of this journal's attempts that `error` ended, the outermost first."""
+    found = []
+    for name, token in reversed(raised.links(error)):
+        stored, history = journal._recorder.read(name), journal._recorder.events(name)
+        events = {each.event.name for each in history if each.claim and each.claim.token == token}
+        if events:  # otherwise the attempt was another journal's
+            record, refusal = stored.record, None
+            if record.state is not OperationState.READY:
+                refusal = machine.refusal(record, name, stored.age_seconds)
+            is_latest = record.claim is not None and record.claim.token == token
+            found.append(Aftermath(refusal, is_latest, bool(events & {"expired", "recovered"})))
+    return found
+
+
+async def off_the_loop(journal: Journal, work: Callable[[], _T]) -> _T:
+    """Make a call that may wait for the journal, in one of the journal's own threads."""
+    return await _threads.call(journal._recorder.threads, False, work)

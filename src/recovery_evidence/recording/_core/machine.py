@@ -61,7 +61,7 @@ def start(record: Record, first: Claim, age_seconds: float) -> Step:
     if record.state is not OperationState.READY:
         after, event = expire(record, age_seconds)
         if event is None:
-            raise _refusal(record, name, age_seconds)
+            raise refusal(record, name, age_seconds)
         return after, event
     if last is None:
         return Record(OperationState.RUNNING, first), _STARTED
@@ -362,7 +362,8 @@ def _expect(record: Record, name: str, state: OperationState, number: int) -> Cl
     return claim
 
 
-def _refusal(record: Record, name: str, age_seconds: float) -> AttemptRefusedError:
+def refusal(record: Record, name: str, age_seconds: float) -> AttemptRefusedError:
+    """Why an operation that is not ready lets no attempt in."""
     claim = record.claim
     if record.state is OperationState.COMPLETED:
         return AlreadyCompletedError(name, record.receipt)
@@ -377,6 +378,6 @@ def _refusal(record: Record, name: str, age_seconds: float) -> AttemptRefusedErr
             f"operation {name!r} has a running attempt, which pid {claim.pid} on {claim.host!r} "
             f"started {age_seconds:.0f} s ago",
             name,
-            None if claim.lease_seconds is None else claim.lease_seconds - age_seconds,
+            None if claim.lease_seconds is None else max(claim.lease_seconds - age_seconds, 0.0),
         )
     return QuarantinedError(name, record.evidence or _NOTHING_KNOWN)

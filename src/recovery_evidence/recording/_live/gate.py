@@ -185,7 +185,10 @@ class _Passage:
                 await owner.end(False, InterruptionKind.UNKNOWN, ())
             except JournalError as trouble:
                 return trouble
-            return machine.fenced(owner.claim) if owner.lost_its_result else None
+            if not owner.lost_its_result:
+                return None
+            raised.link(fence := machine.fenced(owner.claim), owner.claim)
+            return fence
         winner = next(filter(raised.is_cancellation, self._failures), errors[0])
         if owner.may_hold:
             raised.link(winner, owner.claim)
