@@ -4,6 +4,7 @@ from contextlib import contextmanager
 
 import pytest
 
+from recovery_evidence import intent_digest
 from recovery_evidence.adapters._engines import Action, Judge, concerns_a_journal
 from recovery_evidence.recording import (
     AlreadyCompletedError,
@@ -108,8 +109,8 @@ def test_the_wait_is_what_is_left_of_the_longest_lease(journal):
 
 
 def test_another_intent_is_final(journal):
-    succeed(journal.operation("charge", intent="a" * 64))
-    error = caught(enter, journal.operation("charge", intent="b" * 64))
+    succeed(journal.operation("charge", intent=intent_digest(b"a")))
+    error = caught(enter, journal.operation("charge", intent=intent_digest(b"b")))
     assert outcome(journal, error) == (FAIL, IntentMismatchError)
 
 

@@ -1,0 +1,351 @@
+"""Celery's prefork pool on Redis, with `acks_late`, against a provider that counts its commits."""
+
+import time
+from contextlib import contextmanager
+from functools import partial
+
+import pytest
+
+from recovery_evidence import intent_digest
+from recovery_evidence._bounds import MAX_REDELIVERIES
+from recovery_evidence.recording import (
+    AlreadyCompletedError,
+    AttemptInProgressError,
+    IntentMismatchError,
+    JournalError,
+    MemoryJournal,
+    QuarantinedError,
+    WithdrawnError,
+    manual,
+)
+from tests.engines.stage import (
+    BEFORE_MARK,
+    DECLINE,
+    HOLD,
+    PATIENCE_SECONDS,
+    RAISE,
+    START,
+    Declined,
+    Stage,
+    kill,
+    running,
+)
+from tests.support import ROOT, python, wait_until
+from tests.support.journals import READY, Worker, fail, succeed
+from tests.support.postgres import PostgresServer
+from tests.support.provider import FAULTS
+from tests.support.redis_server import RedisServer
+
+celery = pytest.importorskip("celery")
+
+from recovery_evidence.adapters.celery import _WAITS, task_class  # noqa: E402
+
+QUIET = ["--without-gossip", "--without-mingle", "--without-heartbeat", "--loglevel=warning"]
+
+
+class CeleryStage(Stage):
+    def __enter__(self):
+        url = self.enter_context(RedisServer()).url
+        self.environment |= {"CELERY_BROKER_URL": url, "CELERY_RESULT_BACKEND": url}
+        self.app = self.enter_context(celery.Celery(broker=url, backend=url, set_as_current=False))
+        return self
+
+    def start_worker(self):
+        program = ["-m", "celery", "-q", "-A", "tests.engines.celery_app", "worker"]
+        self.worker = self.start(*program, "--pool=prefork", "--concurrency=4", *QUIET)
+
+    def redeliver(self):
+        """What a worker does with each message that has been out for the visibility timeout."""
+        with self.app.connection_for_write(transport_options={"visibility_timeout": 0}) as broker:
+            broker.default_channel.qos.restore_visible(num=100, interval=1)
+
+    def send(self, order, way="with hooks", task="place", **options):
+        return self.app.send_task(task, (order, way), **options).id
+
+    def outcome(self, task_id, passing=()):
+        """The first result or error that the store has for good, unless its type is `passing`."""
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while time.monotonic() < deadline:
+            meta = self.app.backend.get_task_meta(task_id, cache=False)
+            if meta["status"] in ("SUCCESS", "FAILURE") and not isinstance(meta["result"], passing):
+                return meta["result"]
+            time.sleep(0.02)
+        pytest.fail(f"the task never ended: {meta}")
+
+    def await_retry(self, task_id):
+        """Gives the error for which the task was put off."""
+        read = lambda: self.app.backend.get_task_meta(task_id, cache=False)  # noqa: E731
+        wait_until(lambda: read()["status"] != "PENDING", PATIENCE_SECONDS)
+        meta = read()
+        assert meta["status"] == "RETRY", meta
+        return meta["result"]
+
+    def finish(self, tasks, passing=()):
+        self.assert_placed_once({order: self.outcome(tasks[order], passing) for order in tasks})
+
+
+@pytest.fixture(scope="module")
+def stage(tmp_path_factory, postgres):
+    with CeleryStage(tmp_path_factory.mktemp("cues"), postgres.new_database()) as stage:
+        stage.start_worker()
+        yield stage
+
+
+# The faults.
+
+
+def test_the_seven_faults(stage):
+    for fault in FAULTS:
+        stage.provider.arm(fault, fault)
+    stage.finish({fault: stage.send(fault) for fault in FAULTS})
+
+
+def test_the_soft_and_the_hard_time_limit(stage):
+    """Celery itself stores a failure at the hard limit, though it puts the message back."""
+    soft = stage.hold_at_each_point(partial(stage.send, soft_time_limit=3), "soft")
+    hard = stage.hold_at_each_point(partial(stage.send, time_limit=3), "hard")
+    stage.finish(soft)
+    stage.finish(hard, passing=celery.exceptions.TimeLimitExceeded)
+
+
+def test_a_redelivery_while_the_first_run_is_alive(stage):
+    tasks = stage.hold_at_each_point(stage.send, "slow")
+    stage.redeliver()
+    stage.finish(tasks)
+    stage.let_the_first_runs_end(tasks)
+    stage.finish(tasks)
+
+
+def test_a_killed_worker(stage):
+    tasks = stage.hold_at_each_point(stage.send, "worker lost")
+    kill(stage.worker)
+    stage.start_worker()
+    stage.redeliver()
+    stage.finish(tasks)
+
+
+def test_a_journal_outage(tmp_path):
+    with PostgresServer() as server, CeleryStage(tmp_path, server.url) as stage:
+        stage.environment["SHOP_OUTAGE_SECONDS"] = "1"
+        stage.start_worker()
+        tasks = stage.hold_for_an_outage(partial(stage.send, task="place with no retries"))
+        server.stop()
+        stage.release(*tasks)
+        assert {type(stage.await_retry(task)) for task in tasks.values()} == {JournalError}
+        assert set(stage.provider.commits.elements()) == {"success", "failure"}
+        server.start()
+        stage.finish(tasks)
+
+
+# A task that has to wait.
+
+
+def test_a_running_attempt_is_waited_out_without_using_up_max_retries(stage, order):
+    operation = stage.journal.operation(order)
+    Worker(operation, lease=4)
+    lease_ends_at = operation.snapshot().lease_ends_at.timestamp()
+    stage.finish({order: stage.send(order, task="place with no retries")})
+    *earlier, last = stage.visits(order)
+    assert len(earlier) <= 1
+    assert last >= lease_ends_at
+
+
+def test_waits_leave_the_retries_for_real_failures(stage, order):
+    owner = Worker(stage.journal.operation(order))
+    stage.cue(order, BEFORE_MARK, RAISE, RAISE)
+    task = stage.send(order, task="place with autoretry")
+    assert isinstance(stage.await_retry(task), AttemptInProgressError)
+    owner.end(OSError())
+    stage.finish({order: task})
+
+
+def test_a_task_that_lost_its_operation_gets_its_successors_result(stage, order):
+    stage.cue(order, BEFORE_MARK, HOLD)
+    task = stage.send(order, task="place with no retries")
+    stage.await_visit(order, BEFORE_MARK)
+    operation = stage.journal.operation(order)
+    wait_until(lambda: operation.reconcile() is READY)
+    successor = Worker(operation)
+    stage.release(order)
+    assert isinstance(stage.await_retry(task), AttemptInProgressError)
+    successor.attempt.set_receipt("the successor's")
+    successor.end()
+    assert (stage.outcome(task), stage.provider.commits[order]) == ("the successor's", 0)
+
+
+def test_an_unreleased_journal_is_waited_for(stage, order):
+    stage.journal.restored()
+    try:
+        task = stage.send(order, task="place with no retries")
+        assert "not been released" in str(stage.await_retry(task))
+    finally:
+        stage.journal.release()
+    stage.finish({order: task})
+
+
+def test_a_retry_from_inside_the_block_waits_for_the_attempts_end(stage, order):
+    stage.finish({order: stage.app.send_task("retry from inside", (order,)).id})
+
+
+def test_the_waits_have_a_bound(stage, order):
+    Worker(stage.journal.operation(order), lease=3600)
+    task = stage.send(order, task="place with autoretry", headers={_WAITS: MAX_REDELIVERIES})
+    error = stage.outcome(task)
+    assert (type(error), error.operation) == (AttemptInProgressError, order)
+    assert 3000 < error.retry_after < 3600
+    assert len(stage.visits(order)) == 1
+
+
+def test_each_wait_counts_towards_the_bound_and_is_longer(stage, order):
+    Worker(stage.journal.operation(order))
+    stage.send(order, task="place with no retries")
+    stage.await_visit(order, START, 3)
+    stage.journal.operation(order).withdraw()
+    first, second, third = stage.visits(order)[:3]
+    assert second - first >= 1
+    assert third - second >= 2
+
+
+# A task that may be retried.
+
+
+def test_a_failure_before_the_mark_is_retried_by_the_tasks_own_settings(stage, order):
+    stage.cue(order, BEFORE_MARK, RAISE, RAISE)
+    error = stage.outcome(stage.send(order, "without hooks", "place with backoff"))
+    first, second = stage.visits(order)
+    assert type(error) is ConnectionError
+    assert second - first >= 2
+
+
+def test_a_task_that_was_fenced_before_its_mark_is_retried(stage, order):
+    stage.cue(order, BEFORE_MARK, HOLD)
+    task = stage.send(order)
+    stage.await_visit(order, BEFORE_MARK)
+    wait_until(lambda: stage.journal.operation(order).reconcile() is READY)
+    stage.release(order)
+    stage.finish({order: task})
+
+
+def test_a_failure_that_on_turns_down_is_final(stage, order):
+    stage.cue(order, BEFORE_MARK, DECLINE)
+    error = stage.outcome(stage.send(order, "without hooks", "place with autoretry"))
+    assert (type(error), len(stage.visits(order))) == (Declined, 1)
+
+
+@pytest.mark.parametrize(("task", "runs"), [("place", 1), ("place with autoretry", 3)])
+def test_any_other_error_is_left_to_celery(stage, order, task, runs):
+    stage.cue(order, START, *[RAISE] * 9)
+    error = stage.outcome(stage.send(order, task=task))
+    assert (type(error), len(stage.visits(order))) == (ConnectionError, runs)
+
+
+# A task that is over.
+
+
+@pytest.mark.parametrize(
+    ("prepare", "refusal"),
+    [
+        (lambda journal, name: fail(journal.operation(name), marked=True), QuarantinedError),
+        (lambda journal, name: journal.operation(name).withdraw(), WithdrawnError),
+        (lambda journal, name: succeed(journal.operation(name)), AlreadyCompletedError),
+        (
+            lambda journal, name: succeed(journal.operation(name, intent=intent_digest(b"a"))),
+            IntentMismatchError,
+        ),
+    ],
+    ids=["quarantined", "withdrawn", "completed", "another intent"],
+)
+def test_a_final_refusal_fails_once_and_comes_back_whole(stage, order, prepare, refusal):
+    prepare(stage.journal, order)
+    with pytest.raises(refusal) as expected, stage.journal.operation(order).attempt():
+        pass
+    error = stage.outcome(stage.send(order, "plain", "place with autoretry"))
+    assert stage.app.backend.serializer == "json"
+    assert (type(error), str(error), vars(error)) == (
+        refusal,
+        str(expected.value),
+        vars(expected.value),
+    )
+    assert len(stage.visits(order)) == 1
+
+
+def test_a_failure_after_the_mark_fails_once_as_its_quarantine(stage, order):
+    stage.provider.arm(order, "commit, then a reset")
+    error = stage.outcome(stage.send(order, "without hooks", "place with autoretry"))
+    assert type(error) is QuarantinedError
+    assert error.evidence == stage.journal.operation(order).evidence
+    assert (len(stage.visits(order)), stage.provider.commits[order]) == (1, 1)
+
+
+def test_a_completed_operation_gives_its_stored_result(stage, order):
+    for _ in range(2):
+        stage.finish({order: stage.send(order)})
+    assert len(stage.visits(order, BEFORE_MARK)) == 1
+
+
+# Without a worker.
+
+
+@contextmanager
+def local_task(journal, **options):
+    with celery.Celery(broker="memory://", set_as_current=False) as app:
+
+        @app.task(base=task_class(journal), shared=False, **options)
+        def charge(calls):
+            calls.append(None)
+            with journal.operation("charge").attempt(manual):
+                raise ConnectionError
+
+        yield charge
+
+
+def test_a_direct_call_is_a_plain_call():
+    with local_task(MemoryJournal()) as charge, pytest.raises(ConnectionError):
+        charge([])
+
+
+def test_an_eager_task_cannot_wait():
+    journal, calls = MemoryJournal(), []
+    Worker(journal.operation("charge"))
+    with local_task(journal, autoretry_for=(Exception,)) as charge:
+        assert type(charge.apply((calls,)).result) is AttemptInProgressError
+    assert len(calls) == 1
+
+
+@pytest.mark.parametrize(
+    ("options", "runs"),
+    [
+        ({}, 4),
+        ({"retry_kwargs": {"max_retries": 1}}, 2),
+        ({"retry_kwargs": {"max_retries": 1}, "autoretry_for": (Exception,)}, 2),
+        ({"dont_autoretry_for": (OSError,)}, 1),
+    ],
+)
+def test_the_settings_of_autoretry_count(options, runs):
+    with local_task(MemoryJournal(), **options) as charge:
+        assert type(charge.apply((calls := [],)).result) is ConnectionError
+    assert len(calls) == runs
+
+
+def test_a_wait_that_cannot_be_sent_puts_the_message_back(monkeypatch):
+    def refuse(*_, **__):
+        raise OSError("no broker")
+
+    journal = MemoryJournal()
+    Worker(journal.operation("charge"))
+    with local_task(journal, acks_late=True, autoretry_for=(Exception,)) as charge:
+        monkeypatch.setattr(charge, "apply_async", refuse)
+        charge.push_request(id="1", args=([],), kwargs={}, called_directly=False)
+        with pytest.raises(celery.exceptions.Reject, match="no broker") as raised:
+            charge.run([])
+    assert raised.value.requeue
+
+
+def test_the_example(tmp_path):
+    with RedisServer() as redis:
+        environment = {"REDIS_URL": redis.url, "PYTHONPATH": str(ROOT / "docs" / "examples")}
+        environment["RECOVERY_EVIDENCE_JOURNAL"] = "shop.db"
+        program = ["-m", "celery", "-q", "-A", "celery_worker", "worker", "--concurrency=2"]
+        with running(*program, *QUIET, cwd=tmp_path, **environment):
+            done = python("-m", "celery_worker", cwd=tmp_path, env=environment, check=True)
+    assert done.stdout.splitlines() == ["receipt-17", "receipt-17", "charges: 1"]
