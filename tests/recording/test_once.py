@@ -350,6 +350,20 @@ def test_a_call_frees_a_dead_workers_operation_and_runs(once, operation):
     assert (charge(returning(int, 7))(), voided) == (7, [dead.attempt.reference])
 
 
+def test_a_call_asks_again_if_the_expired_owners_end_overtook_its_lookup(once, operation):
+    """The void makes a live owner's request fail, so its end is likely to come just then."""
+    slow, lookups = Worker(operation, marked=True, lease=SHORT, voidable=True), []
+    outwait(operation)
+
+    def find(held):
+        if not lookups:
+            slow.end(OSError())
+        lookups.append(held.revision)
+
+    assert once(find=find, void=lambda _: True)(returning(int, 7))() == 7
+    assert len(set(lookups)) == len(lookups) == 2
+
+
 def test_a_running_attempt_is_not_waited_for(once, operation):
     Worker(operation, lease=60)
     with pytest.raises(AttemptInProgressError):

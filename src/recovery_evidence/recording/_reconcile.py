@@ -19,6 +19,8 @@ class Reconciled(NamedTuple):
     stored: Stored
     found: Found[Any] | None = None
     """The lookup's answer, if that is what completed the operation."""
+    was_overtaken: bool = False
+    """The operation changed while the hooks ran, so their answer was dropped."""
 
 
 def check_hooks(find: object, void: object) -> None:
@@ -60,7 +62,9 @@ async def reconcile(
         return machine.take_answer(stored.record, found is not None, receipt, voided)
 
     after, event = await call(partial(recorder.take, name, take_answer, seen))
-    return Reconciled(after, found if event else None)
+    return Reconciled(
+        after, found if event else None, not event and after.revision != seen.revision
+    )
 
 
 def _use_what_is_known(recorder: Recorder, name: str) -> Stored:

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 from ... import Cause
@@ -75,7 +76,7 @@ class Call:
 
     async def _after_refusal(self, refusal: QuarantinedError, blocking: bool) -> bool:
         try:
-            stored, self.answer = await self._reconcile(blocking)
+            stored, self.answer, _ = await self._reconcile(blocking)
         except JournalError:
             raise
         except Exception as failure:
@@ -85,7 +86,7 @@ class Call:
 
     async def _after_own_failure(self, error: Exception, blocking: bool) -> None:
         try:
-            stored, self.answer = await self._reconcile(blocking)
+            stored, self.answer, _ = await self._reconcile(blocking)
         except Exception as failure:
             self._note_failure(error, failure)
             return
@@ -98,7 +99,12 @@ class Call:
         self._has_reconciled = True
         options = self._options
         find, void = self._with_arguments(options.find), self._with_arguments(options.void)
-        return await reconcile(options.recorder, self._name, find, void, self._as_receipt, blocking)
+        ask = partial(reconcile, options.recorder, self._name, find, void, self._as_receipt)
+        result = await ask(blocking)
+        # An expired owner may end meanwhile, since a void fails its request. It ends only once.
+        if result.was_overtaken and result.stored.record.state is OperationState.QUARANTINED:
+            return await ask(blocking)
+        return result
 
     def _with_arguments(self, hook: Callable[..., Any] | None) -> Callable[[Any], Any] | None:
         if hook is None:
