@@ -9,6 +9,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
 
+import pytest
+
 from tests.support import ROOT, find_chromium
 from tests.support.browsers import FLAGS, Site
 from tests.support.django_app import booking_model
@@ -42,11 +44,12 @@ SUPPLIES = {
     "Booking": lambda start: booking_model(),
 }
 
-# Each gets pytest's `request`, and skips the page's test if its program is missing.
+# Each gets pytest's `request`, and skips the page's test if its program or library is missing.
 REQUIRES = {
     "LAUNCH_OPTIONS": lambda request: request.getfixturevalue("chromium"),
     "DATABASE_URL": lambda request: require_postgres(),
     "REDIS_ADDRESS": lambda request: require_redis_server(),
+    "rq": lambda request: pytest.importorskip("rq"),
 }
 
 
