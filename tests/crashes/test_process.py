@@ -475,7 +475,7 @@ def test_nothing_is_marked_or_spawned_under_a_lease(run, tmp_path, gated, child_
     assert not (tmp_path / "commit").exists()
     for each in (leased, between, job):
         assert each.state is READY
-        assert "marked" not in events(each)
+        assert events(each) in ([], [["started", "interrupted"]])
 
 
 def test_it_runs_when_imported_from_a_zip(tmp_path):

@@ -13,6 +13,11 @@ _Ts = TypeVarTuple("_Ts")
 # It holds an `Attempt` or None. The recorder lies below attempts, and cannot name their type.
 innermost: ContextVar[Any] = ContextVar("recovery_evidence.attempt", default=None)
 
+# Only `testing` sets this, to stage a worker's death. It gets the recorder and the name.
+before_step: ContextVar[Callable[[Any, str], None] | None] = ContextVar(
+    "recovery_evidence.before_step", default=None
+)
+
 
 def call_outside_attempts(hook: Callable[[*_Ts], _T], *arguments: *_Ts) -> _T:
     context = copy_context()

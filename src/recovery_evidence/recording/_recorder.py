@@ -60,6 +60,8 @@ class Recorder:
         A right `guess` at that record saves a read. A caller that holds a lock passes an `outbox`,
         and empties it afterwards. `confirm` is for a mark, which may rest on an earlier write.
         """
+        if (before_step := _context.before_step.get()) is not None:
+            before_step(self, name)
         store = self._store
         while True:  # each repeat means that a guess was wrong, or another writer made progress
             guessed, before, guess = guess is not None, guess or store.read(name), None

@@ -2,8 +2,9 @@
 
 from ..recording import Interrupted
 from ._at_most_once import check_at_most_once
+from ._decision import check_decision
 from ._retry_loop import check_retry_loop
-from ._states import all_states, check_decision
+from ._states import all_states
 from ._strategies import attempt_ids, causes, cleanup_facts, evidence, outcomes
 
 __all__ = [

@@ -2,57 +2,73 @@
 
 import random
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
+import attrs
 from typing_extensions import override
 
-from .. import InterruptionEvidence, RetryDisposition, decide, explain
+from .. import AttemptId, InterruptionEvidence, RetryDisposition, decide, explain
 from ..recording import Interrupted
-from ._search import Case, Ending, search
+from ._calling import Caller, Ending
+from ._search import Case, search
 from ._states import all_states, states_with
 
 _Fault = InterruptionEvidence | None  # None is a cancellation
 
 
 class _LoopCase(Case[_Fault]):
-    def __init__(self, faults: Sequence[_Fault], is_async: bool) -> None:
-        super().__init__(faults, is_async)
+    def __init__(self, faults: Sequence[_Fault], caller: Caller, allow_stricter: bool) -> None:
+        super().__init__(faults, caller)
+        self._allow_stricter = allow_stricter
         self._endings: list[Ending] = []
 
     @override
-    def argument(self) -> object:
-        def task() -> object:
-            ending = self._next_ending()
+    def play(self) -> str | None:
+        def answer() -> object:
+            task.attempt = AttemptId(operation="task", number=len(self._endings) + 1)
+            ending = self._next_ending(task.attempt)
             self.note(f"task() {_describe(ending)}")
             self._endings.append(ending)
             if ending.error is not None:
                 raise ending.error
             return ending.value
 
-        return self.expose(task)
+        task: Any = self.caller.expose(answer)
+        task.attempt = None
+        self.run_with(task)
+        return self._broken_law(self.ending)
 
-    def _next_ending(self) -> Ending:
+    def _next_ending(self, attempt: AttemptId) -> Ending:
         if len(self._endings) >= len(self.faults):
             return Ending(value=["the result"])
         fault = self.faults[len(self._endings)]
-        return Ending(error=self.cancellation if fault is None else Interrupted(fault))
+        if fault is None:
+            return Ending(error=self.caller.cancellation)
+        return Ending(error=Interrupted(attrs.evolve(fault, attempt=attempt)))
 
-    @override
-    def broken_law(self, ending: Ending) -> str | None:
+    def _broken_law(self, ending: Ending) -> str | None:
         if not self._endings:
             return "the loop never called the task"
         *earlier, last = self._endings
         for retried in earlier:
             if not _is_safe(retried):
                 return f"the loop called the task again after it {_describe(retried)}"
-        if not earlier and _is_safe(last):
+        if not earlier and _is_safe(last) and not self._allow_stricter:
             return "the loop did not retry a safe first failure"
-        if last.error is self.cancellation:
-            if not isinstance(ending.error, type(self.cancellation)):
+        if last.error is self.caller.cancellation:
+            if not _holds(ending.error, type(last.error)):
                 return "the loop did not let the cancellation through"
         elif ending.error is not last.error or ending.value is not last.value:
             return "the loop did not hand back the task's last result or that same error"
         return None
+
+
+def _holds(error: BaseException | None, cls: type[BaseException]) -> bool:
+    """A nursery wraps even a cancellation in a group."""
+    if isinstance(error, BaseExceptionGroup):
+        return all(_holds(each, cls) for each in error.exceptions)
+    return isinstance(error, cls)
 
 
 def _is_safe(ending: Ending) -> bool:
@@ -70,12 +86,15 @@ def _describe(ending: Ending) -> str:
     return f"was interrupted ({evidence.kind.value}; {reasons or 'safe to retry'})"
 
 
-def check_retry_loop(run: Callable[[Any], object], *, seed: int = 0, cases: int = 200) -> None:
+def check_retry_loop(
+    run: Callable[[Any], object], *, seed: int = 0, cases: int = 200, allow_stricter: bool = False
+) -> None:
     """Raise `AssertionError` unless `run(task)` retries `task()` by the rule.
 
     The task returns a value or raises `Interrupted`. The loop must retry after a safe first
     failure, never after an unsafe one, hand back the result or that same error, and let
-    cancellation through. An async `run` awaits the task.
+    cancellation through. An async `run` awaits the task. `task.attempt` is the `AttemptId` of its
+    latest call. With `allow_stricter`, the loop need not retry.
     """
     singles: list[_Fault] = [None, *all_states()]
     safe = states_with(RetryDisposition.SAFE_TO_RETRY)
@@ -85,4 +104,13 @@ def check_retry_loop(run: Callable[[Any], object], *, seed: int = 0, cases: int 
         last = generator.choice(singles) if generator.random() < 0.8 else None
         return [*generator.choices(safe, k=length - 1), last]
 
-    search("check_retry_loop", run, _LoopCase, singles=singles, draw=draw, seed=seed, cases=cases)
+    search(
+        "check_retry_loop",
+        run,
+        partial(_LoopCase, allow_stricter=allow_stricter),
+        singles=singles,
+        draw=draw,
+        seed=seed,
+        cases=cases,
+        flags={"allow_stricter": allow_stricter},
+    )

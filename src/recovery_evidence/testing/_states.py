@@ -1,6 +1,5 @@
-"""The rule's whole state space, and a check of a consumer's function over it."""
+"""The rule's whole state space."""
 
-from collections.abc import Callable
 from itertools import product
 
 from .. import (
@@ -10,7 +9,6 @@ from .. import (
     InterruptionKind,
     RetryDisposition,
     decide,
-    wire,
 )
 
 
@@ -32,19 +30,3 @@ def all_states() -> tuple[InterruptionEvidence, ...]:
 
 def states_with(verdict: RetryDisposition) -> list[InterruptionEvidence]:
     return [state for state in all_states() if decide(state) is verdict]
-
-
-def check_decision(function: Callable[[InterruptionEvidence], RetryDisposition]) -> None:
-    """Raise `AssertionError` unless `function` gives the rule's verdict in every state.
-
-    A wrong "safe" is reported before a wrong "quarantine".
-    """
-    for verdict in (RetryDisposition.QUARANTINE_REQUIRED, RetryDisposition.SAFE_TO_RETRY):
-        for state in states_with(verdict):
-            replay = f"\nReplay: function(wire.loads({wire.dumps(state)!r}))"
-            try:
-                answer = function(state)
-            except Exception as error:
-                raise AssertionError(f"expected {verdict}, got {error!r}{replay}") from error
-            if answer is not verdict:
-                raise AssertionError(f"expected {verdict}, got {answer!r}{replay}")
