@@ -75,6 +75,26 @@ def test_a_fault_is_raised_at_its_line_after_the_good_records(data, good, messag
     assert len(seen) == good
 
 
+@pytest.mark.parametrize("step", [1, 3, 1000])
+@pytest.mark.parametrize("bom", ["", "\ufeff"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+def test_a_bad_byte_has_its_line_in_every_encoding(encoding, bom, step):
+    data = f"{bom}{RECORD}\n\n\udc00\n".encode(encoding, "surrogatepass")
+    seen = []
+    with pytest.raises(wire.WireError, match="^line 3: expected UTF-8 or UTF-16"):
+        seen.extend(wire.read(Trickle(data, step)))
+    assert seen == [make_evidence()]
+    with pytest.raises(wire.WireError, match="^line 3: expected UTF-8 or UTF-16"):
+        wire.loads(data)
+
+
+def test_a_byte_order_mark_is_no_part_of_a_streamed_records_size():
+    at = "{" + RECORD[1:].rjust(2 * MIB - 1)
+    assert len(read(at.encode("utf-16"))) == 1
+    with pytest.raises(wire.WireError, match="at most 4194304"):
+        read(("{ " + at[1:]).encode("utf-16"))
+
+
 def test_files_joined_with_their_byte_order_marks_are_read():
     assert len(read(f"\ufeff{RECORD}\n" * 2)) == 2
 

@@ -11,7 +11,7 @@ from .._bounds import MAX_ARRAY_BYTES, MAX_RECORD_BYTES
 from .._checks import wrong_type
 from ._codec import from_dict
 from ._errors import WireError
-from ._text import BLANK, encoding_of, located, parse, too_long, undecodable, unparsable
+from ._text import BLANK, decode, located, parse, too_long, undecodable, unparsable
 
 _CHUNK_BYTES = 64 * 1024
 _SNIFF_BYTES = 4
@@ -70,7 +70,7 @@ class _Window:
         head = b""
         while len(head) < _SNIFF_BYTES and (more := self._read(0)):
             head += more
-        self._encoding = encoding_of(head)
+        self._encoding = json.detect_encoding(head)
         self._decoder = codecs.getincrementaldecoder(self._encoding)()
         self._decode(head)
 
@@ -111,7 +111,8 @@ class _Window:
             raise located(error, line, path) from None
 
     def _check_size(self, end: int) -> None:
-        if len(self._text[self._at : end].encode(self._encoding)) > MAX_RECORD_BYTES:
+        record, bom = self._text[self._at : end].encode(self._encoding), "".encode(self._encoding)
+        if len(record) - len(bom) > MAX_RECORD_BYTES:
             raise too_long(self.line)
 
     def _advance(self, end: int) -> None:
@@ -142,11 +143,7 @@ class _Window:
         return data
 
     def _decode(self, data: bytes) -> None:
-        try:
-            text = self._decoder.decode(data, final=not data)
-        except UnicodeDecodeError as error:
-            self._bad_bytes = error
-            text = error.object[: error.start].decode(self._encoding)
+        text, self._bad_bytes = decode(self._decoder, data, final=not data)
         self._text = self._text[self._at :] + text
         self._at = 0
 

@@ -1,5 +1,6 @@
 """One record to and from JSON text."""
 
+import codecs
 import json
 from collections import Counter
 from collections.abc import Callable
@@ -26,12 +27,14 @@ def _object_from_pairs(pairs: list[tuple[str, object]]) -> object:
 parse = json.JSONDecoder(object_pairs_hook=_object_from_pairs).raw_decode
 
 
-def encoding_of(head: bytes | bytearray) -> str:
-    """A codec with a fixed byte order, so that any part of the input decodes alone."""
-    found = json.detect_encoding(head).removesuffix("-sig")
-    if found in ("utf-16", "utf-32"):
-        return found + ("-le" if head[0] == 0xFF else "-be")
-    return found
+def decode(
+    decoder: codecs.IncrementalDecoder, data: bytes, *, final: bool
+) -> tuple[str, UnicodeDecodeError | None]:
+    """The text up to the first bad byte, so that a fault has a line and earlier records count."""
+    try:
+        return decoder.decode(data, final), None
+    except UnicodeDecodeError as error:
+        return decoder.decode(data[: error.start - len(error.object)]), error
 
 
 def too_long(line: int) -> WireError:
@@ -95,8 +98,8 @@ def _as_text(source: str | bytes) -> str:
         if not source.isascii() and len(source.encode(errors="replace")) > MAX_RECORD_BYTES:
             raise too_long(1)
         return source
-    encoding = encoding_of(source)
-    try:
-        return source.decode(encoding)
-    except UnicodeDecodeError as error:
-        raise undecodable(error, 1 + source[: error.start].decode(encoding).count("\n")) from None
+    decoder = codecs.getincrementaldecoder(json.detect_encoding(source))()
+    text, error = decode(decoder, source, final=True)
+    if error is not None:
+        raise undecodable(error, 1 + text.count("\n"))
+    return text
