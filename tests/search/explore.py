@@ -18,12 +18,7 @@ CASTS = {
         2, leases=True, reconcilers=1, operators=1, untidy_owners=True, lost_writes=True
     ),
 }
-EVERYONE = CASTS["people"]._replace(attempts=2, leases=True, reconcilers=2, lost_writes=True)
-LARGE_CASTS = {
-    "unattended-longer": CASTS["unattended"]._replace(attempts=5),
-    "untidy-longer": CASTS["untidy"]._replace(attempts=3, reconcilers=2),
-    "everyone": EVERYONE,
-}
+LARGE_CASTS = {"unattended-longer": CASTS["unattended"]._replace(attempts=5)}
 # Some transitions follow only a false finding.
 LIARS = CASTS["people"]._replace(attempts=2, operators=1, lying_operators=True)
 

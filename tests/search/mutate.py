@@ -5,6 +5,7 @@ mutmut exits 0 whatever survives, and skips properties and module constants, so 
 results, adds those mutants itself, and fails on any survivor that is not listed as equivalent.
 """
 
+import argparse
 import json
 import os
 import shutil
@@ -12,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 import tomllib
+from fnmatch import fnmatch
 from pathlib import Path
 
 from tests.support import ROOT
@@ -25,6 +27,8 @@ EQUIVALENT = {
     "state=COMPLETED, happened=False,": "no step reads `happened` once completed",
     "state=COMPLETED, receipt=receipt, evidence=evidence": "the same, with `happened` left out",
 }
+
+MACHINE, MODEL = "recording/_core/machine.py", "recording/_core/model.py"
 
 # What mutmut skips: (file, original, mutated).
 EXTRA = [
@@ -40,21 +44,16 @@ EXTRA = [
     ),
     ("_rule.py", "= RetryDisposition.QUARANTINE_REQUIRED", "= RetryDisposition.SAFE_TO_RETRY"),
     ("_outcomes.py", '_CLEAN = "clean"', '_CLEAN = "X"'),
-    (
-        "recording/_machine.py",
-        "effect=_MAYBE, cleanup=NO_FACTS",
-        "effect=_BEFORE, cleanup=NO_FACTS",
-    ),
-    (
-        "recording/_machine.py",
-        "effect=_MAYBE, cleanup=NO_FACTS",
-        "effect=_MAYBE, cleanup=UNFINALIZED",
-    ),
-    ("recording/_machine.py", "kind=InterruptionKind.UNKNOWN,", "kind=InterruptionKind.ERROR,"),
-    ("recording/_machine.py", "NEW = Record(READY)", "NEW = Record(RUNNING)"),
-    ("recording/_machine.py", "MAYBE_LOST = Record(QUARANTINED", "MAYBE_LOST = Record(READY"),
-    ("recording/_model.py", "marked: Final[bool] = False", "marked: Final[bool] = True"),
-    ("recording/_model.py", "happened: Final[bool] = False", "happened: Final[bool] = True"),
+    (MACHINE, "    cleanup=NO_FACTS,", "    cleanup=UNFINALIZED,"),
+    (MACHINE, ".MAY_HAVE_COMMITTED,\n", ".INTERRUPTED_BEFORE_EXTERNAL_EFFECT,\n"),
+    (MACHINE, "kind=InterruptionKind.UNKNOWN,", "kind=InterruptionKind.ERROR,"),
+    (MACHINE, "NEW = Record(OperationState.READY)", "NEW = Record(OperationState.RUNNING)"),
+    (MACHINE, "LOST = Record(OperationState.QUARANTINED", "LOST = Record(OperationState.READY"),
+    (MODEL, "marked: bool = False", "marked: bool = True"),
+    (MODEL, "known_committed: bool = False", "known_committed: bool = True"),
+    (MODEL, "has_own_receipt: bool = False", "has_own_receipt: bool = True"),
+    (MODEL, "self.read_at - self.claimed_at", "self.read_at"),
+    (MODEL, "{self.steps}-{self.step_id:x}", "{self.steps}"),
 ]
 
 
@@ -70,24 +69,29 @@ def tests_pass(folder, **variables):
     return run(folder, "pytest", "-x", *arguments, **variables).returncode == 0
 
 
-def mutmut_survivors(folder):
-    result = run(folder, "mutmut", "run")
+def mutmut_survivors(folder, patterns):
+    result = run(folder, "mutmut", "run", "--max-children=1", *patterns)
     exit_codes = {}
     for meta in folder.glob("mutants/**/*.meta"):
         exit_codes |= json.loads(meta.read_text())["exit_code_by_key"]
+    exit_codes = {
+        name: code
+        for name, code in exit_codes.items()
+        if any(fnmatch(name, pattern) for pattern in patterns)
+    }
     if not exit_codes or None in exit_codes.values() or not tests_pass(folder / "mutants"):
         sys.exit(f"mutmut did not finish, or the tests fail unmutated:\n{result.stdout[-2000:]}")
     print(len(exit_codes), "mutants from mutmut", flush=True)
-    # Only 1 is a plain kill. mutmut runs a subset of the tests, so try the rest against all.
+    # 1 is a kill, and 0 a survivor. A timeout or a crash may be the machine's fault, so try again.
     for name in (name for name, code in exit_codes.items() if code != 1):
-        if tests_pass(folder / "mutants", MUTANT_UNDER_TEST=name):
+        if exit_codes[name] == 0 or tests_pass(folder / "mutants", MUTANT_UNDER_TEST=name):
             diff = run(folder, "mutmut", "show", name).stdout.splitlines()
             yield f"{name}: " + " ".join(line[1:].strip() for line in diff if line.startswith("+ "))
 
 
-def extra_survivors(folder):
-    print(len(EXTRA), "more for properties and constants", flush=True)
-    for name, original, mutated in EXTRA:
+def extra_survivors(folder, extra):
+    print(len(extra), "more for properties and constants", flush=True)
+    for name, original, mutated in extra:
         path = folder / "src" / "recovery_evidence" / name
         source = path.read_text()
         if source.count(original) != 1:
@@ -99,12 +103,18 @@ def extra_survivors(folder):
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--core", action="store_true", help="leave the domain out")
+    only_core = parser.parse_args().core
+    extra = [each for each in EXTRA if each[0] in (MACHINE, MODEL) or not only_core]
+    patterns = ["*._core.*" if only_core else "*"]
+    os.nice(5)
     with tempfile.TemporaryDirectory() as scratch:
         copy = Path(scratch)
         for part in ("src", "tests"):
             shutil.copytree(ROOT / part, copy / part, ignore=shutil.ignore_patterns("__pycache__"))
         shutil.copy(ROOT / "pyproject.toml", copy)
-        survivors = [*extra_survivors(copy), *mutmut_survivors(copy)]
+        survivors = [*mutmut_survivors(copy, patterns), *extra_survivors(copy, extra)]
     harmful = [each for each in survivors if not any(piece in each for piece in EQUIVALENT)]
     print(len(survivors) - len(harmful), "survivors are equivalent")
     print(len(harmful), "survivors change behaviour", *harmful, sep="\n" if harmful else " ")

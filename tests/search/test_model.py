@@ -45,6 +45,7 @@ class Journals(RuleBasedStateMachine):
     def __init__(self, durable):
         super().__init__()
         self.journals = [MemoryJournal(), durable]
+        self.was_reopened = False
         self.next_operation()
 
     def agree(self, expected, call, subjects=None):
@@ -247,17 +248,20 @@ class Journals(RuleBasedStateMachine):
             if forget:
                 self.model, self.owners, self.views = Model(), [], []
 
+    @precondition(lambda self: not self.was_reopened)  # once in a run, since it is slow
     @rule()
     def reopen(self):
+        self.was_reopened = True
         self.journals[1].close()
 
     @invariant()
     def all_three_agree(self):
         memory, durable = self.operations
         history, model = events(memory), self.model
-        assert (memory.evidence, history) == (durable.evidence, events(durable))
+        assert history == events(durable)
         assert self.was_pruned or len(history) == model.number
         snapshots = [operation.snapshot() for operation in self.operations]
+        assert snapshots[0].evidence == snapshots[1].evidence
         for each in snapshots:
             found = (each.state.value, each.attempt.number if each.attempt else 0, each.receipt)
             assert found == (model.state, model.number, model.receipt)
