@@ -14,7 +14,7 @@ from tests.support import ROOT, wait_until
 from tests.support.journals import COMPLETED
 from tests.support.provider import OrderProvider, receipt_of
 
-START, BEFORE_MARK, AFTER_COMMIT = "start", "before the mark", "after the commit"
+START, BEFORE_MARK, AFTER_COMMIT, KILLED = "start", "before the mark", "after the commit", "killed"
 HOLD, RAISE, DECLINE = "hold", "raise", "decline"
 
 LEASE_SECONDS = 2

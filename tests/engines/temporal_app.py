@@ -1,7 +1,9 @@
-"""A Temporal worker for the tests. Its arguments are the server's address and the task queue."""
+"""The tests' worker for activities. Its arguments are the server's address and the task queue."""
 
 import asyncio
 import logging
+import os
+import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,8 +13,7 @@ from temporalio.worker import Worker
 
 from recovery_evidence.adapters.temporal import interceptor
 from tests.engines import shop
-from tests.engines.stage import START
-from tests.engines.temporal_flow import Order
+from tests.engines.stage import KILLED, START
 
 
 @activity.defn(name="sync")
@@ -33,14 +34,17 @@ async def main(address, queue):
     await Worker(
         await Client.connect(address),
         task_queue=queue,
-        workflows=[Order],
         activities=[place, place_async],
         activity_executor=ThreadPoolExecutor(32),
         max_concurrent_activities=32,
-        max_cached_workflows=0,  # or the server would first wait for a worker that was killed
         interceptors=[interceptor(shop.journal, shop.is_worth_a_retry)],
     ).run()
 
 
 if __name__ == "__main__":
+    # Like a supervisor, start the worker again whenever it is killed. A fork spares the imports.
+    while pid := os.fork():
+        if os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) != -signal.SIGKILL:
+            sys.exit("the worker failed")
+        shop.cues.visit("worker", KILLED)
     asyncio.run(main(*sys.argv[1:]))

@@ -1,5 +1,6 @@
 """What both adapters read from a task's error. These tests need no engine."""
 
+import contextvars
 from contextlib import contextmanager
 
 import pytest
@@ -185,14 +186,16 @@ SUCCESSORS = {
 
 @pytest.mark.parametrize("then", ["marks", "marks through an SDK", "returns", "fails"])
 @pytest.mark.parametrize(("successor", "expected"), SUCCESSORS.values(), ids=SUCCESSORS)
-def test_a_fenced_owner_follows_its_successor(journal, operation, successor, expected, then):
+def test_a_fenced_owner_follows_its_successor(successor, expected, then):
     """Being fenced is no fault of the task's, so `on` is not asked."""
+    journal = MemoryJournal()
+    operation = journal.operation("charge")
 
     @journal.once(lambda: operation.name, manual, lease=SHORT)
     def work() -> None:
         outwait(operation)
         assert operation.reconcile() is READY
-        Worker(journal.operation("elsewhere")).context.run(successor, operation)
+        contextvars.Context().run(successor, operation)
         if then == "marks":
             require_attempt().begin_effect()
         elif then == "marks through an SDK":

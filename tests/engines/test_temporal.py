@@ -2,7 +2,6 @@
 
 import asyncio
 import secrets
-import signal
 import threading
 from functools import partial
 from types import SimpleNamespace
@@ -15,11 +14,13 @@ from tests.engines.stage import (
     BEFORE_MARK,
     DECLINE,
     HOLD,
+    KILLED,
     PATIENCE_SECONDS,
     RAISE,
     START,
     Stage,
     kill,
+    running,
 )
 from tests.engines.temporal_server import temporal_server
 from tests.support import ROOT, python, wait_until
@@ -56,11 +57,9 @@ class TemporalStage(Stage):
 
     def send(self, order, kind, way="with hooks", tries=0, seconds=PATIENCE_SECONDS):
         """`tries` is the policy's `maximum_attempts`, and `seconds` the start-to-close timeout."""
-        options = {"id": secrets.token_hex(8), "task_queue": self.queue}
-        self.run(
-            self.client.start_workflow("order", args=[kind, order, way, tries, seconds], **options)
-        )
-        return self.client.get_workflow_handle(options["id"])  # follows a reset
+        name, args = secrets.token_hex(8), [self.queue, kind, [order, way], tries, seconds]
+        self.run(self.client.start_workflow("order", args=args, id=name, task_queue="workflows"))
+        return self.client.get_workflow_handle(name)  # unlike the run's own, it follows a reset
 
     def hold_each_kind(self, prefix, **options):
         tasks = {}
@@ -110,7 +109,7 @@ class TemporalStage(Stage):
 
 @pytest.fixture(scope="module")
 def address():
-    with temporal_server() as address:
+    with temporal_server() as address, running("-m", "tests.engines.temporal_flow", address):
         yield address
 
 
@@ -133,8 +132,7 @@ def test_the_seven_faults(stage):
     tasks = {}
     for order in deadly:  # one at a time, so that each meets its own kill
         tasks[order] = stage.send(order, orders[order][0], seconds=4)
-        assert stage.worker.wait(PATIENCE_SECONDS) == -signal.SIGKILL
-        stage.start_worker()
+        stage.await_visit("worker", KILLED, len(tasks))
     stage.finish(tasks)
 
 
