@@ -95,9 +95,10 @@ def test_a_mark_that_was_never_granted_cannot_be_voided(before):
     assert machine.count_mark(before, FIRST) == (after, Event("marked"))
 
 
-def test_a_receipt_is_a_mark_that_cannot_be_voided():
+@pytest.mark.parametrize("before", [CLAIMED, MARKED])
+def test_a_receipt_is_a_mark_that_cannot_be_voided(before):
     after = Record(RUNNING, FIRST, True, True, "r", has_own_receipt=True, voidable=False)
-    assert machine.set_receipt(MARKED, FIRST, "r") == (after, Event("receipt", "r"))
+    assert machine.set_receipt(before, FIRST, "r") == (after, Event("receipt", "r"))
 
 
 def test_a_fenced_owners_lowered_fact_holds_the_operation_but_claims_no_effect():
@@ -233,3 +234,19 @@ def test_a_lowered_fact_is_stored_once():
     after = CLAIMED._replace(promised_facts=LEAKY)
     assert machine.lower_facts(CLAIMED, FIRST, LEAKY) == (after, Event("cleanup_failed"))
     assert machine.lower_facts(after, FIRST, LEAKY) == (after, None)
+
+
+def test_a_new_name_starts_at_once():
+    assert machine.start(machine.NEW, FIRST, 0) == (CLAIMED, Event("started"))
+
+
+@pytest.mark.parametrize("state", [READY, QUARANTINED, COMPLETED, WITHDRAWN])
+def test_only_a_running_attempt_expires(state):
+    assert machine.expire(Record(state, FIRST), 60) == (Record(state, FIRST), None)
+
+
+@pytest.mark.parametrize(("stored", "reported"), [(True, False), (False, True)])
+def test_an_end_can_be_voided_only_if_the_journal_and_the_owner_both_say_so(stored, reported):
+    ending = Ending(True, True, voidable=reported)
+    after, _ = machine.end(MARKED._replace(voidable=stored), FIRST, ending)
+    assert not machine.may_void(after)

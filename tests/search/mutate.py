@@ -22,10 +22,9 @@ from tests.support import ROOT
 EQUIVALENT = {
     "(text is None) and False": "None then fails inside the try, which also gives None",
     "(describe is None) and False": "calling None fails inside the try, which also gives None",
-    "Record(COMPLETED, claim, False, True,": "no step reads `marked` once completed",
-    "Record(COMPLETED, claim, True, False,": "no step reads `happened` once completed",
-    "state=COMPLETED, happened=False,": "no step reads `happened` once completed",
-    "state=COMPLETED, receipt=receipt, evidence=evidence": "the same, with `happened` left out",
+    "InterruptionKind.UNKNOWN, None, facts)": "None is as false as False",
+    "_finding(record, None, cleanup)": "None is as false as False",
+    'cleanup = ""': "an empty text is as false as None",
 }
 
 MACHINE, MODEL = "recording/_core/machine.py", "recording/_core/model.py"
