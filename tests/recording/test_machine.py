@@ -41,8 +41,8 @@ def test_the_last_attempt_starts_and_the_next_is_refused():
 @pytest.mark.parametrize("name", Event.__annotations__["name"].__args__)
 def test_only_a_write_whose_loss_is_harmless_goes_unsynced(name):
     harmless = name in ("started", "ended_without_effect", "restored")
-    assert must_sync(CLAIMED, Event(name)) is not harmless
-    assert must_sync(MARKED, Event(name)) is not (harmless or name == "completed")
+    assert must_sync(CLAIMED, Event(name)) is (not harmless)
+    assert must_sync(MARKED, Event(name)) is (not harmless and name != "completed")
 
 
 def test_the_recipe_of_a_reference_never_changes():
