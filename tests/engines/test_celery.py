@@ -141,13 +141,13 @@ def test_a_journal_outage(tmp_path):
 
 
 def test_a_running_attempt_is_waited_out_without_using_up_max_retries(stage, order):
-    operation = stage.journal.operation(order)
-    Worker(operation, lease=4)
-    lease_ends_at = operation.snapshot().lease_ends_at.timestamp()
-    stage.finish({order: stage.send(order, task="place with no retries")})
-    *earlier, last = stage.visits(order)
-    assert len(earlier) <= 1
-    assert last >= lease_ends_at
+    stage.cue(order, START, HOLD)
+    task = stage.send(order, task="place with no retries")
+    stage.await_visit(order, START)  # or a slow start would use up the lease
+    Worker(stage.journal.operation(order), lease=3)
+    stage.release(order)
+    stage.finish({order: task})
+    assert len(stage.visits(order)) <= 2  # one wait is enough only if it lasts the whole lease
 
 
 def test_waits_leave_the_retries_for_real_failures(stage, order):

@@ -186,8 +186,11 @@ def test_a_running_attempt_is_retried_when_its_lease_ends(stage, order):
     """The policy alone would use up its two tries within a second."""
     tasks = {}
     for kind in KINDS:
-        Worker(stage.journal.operation(f"{order} {kind}"), lease=3)
-        tasks[f"{order} {kind}"] = stage.send(f"{order} {kind}", kind, tries=2)
+        stage.cue(name := f"{order} {kind}", START, HOLD)
+        tasks[name] = stage.send(name, kind, tries=2)
+        stage.await_visit(name, START)  # or a slow start would use up the lease
+        Worker(stage.journal.operation(name), lease=3)
+        stage.release(name)
     stage.finish(tasks)
 
 
