@@ -123,7 +123,8 @@ def wait_for_blocked(postgres, count):
 def test_a_change_of_mode_waits_out_a_write_and_stops_the_next(
     postgres, connect, schema, isolation
 ):
-    journal = connect(url_with(postgres, isolation))
+    # Preparing would wait for the lock in a transaction of its own, before the mode is read.
+    journal = connect(url_with(postgres, isolation), prepare=False)
     early, late = Worker(journal.operation("early")), Worker(journal.operation("late"))
     store = journal._recorder._store
     with ThreadPoolExecutor() as threads, postgres.connect() as admin:
