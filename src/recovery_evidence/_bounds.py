@@ -22,7 +22,7 @@ MAX_FOLLOWED_ATTEMPTS: Final = 10_000  # async ones whose state `retry_if` knows
 MAX_LOCK_WAIT_SECONDS: Final = 10.0
 MAX_BATCH_ROWS: Final = 500  # listed, pruned or copied at a time
 MAX_BATCH_BYTES: Final = 2 * _MIB  # a batch to list or copy ends once it holds about this much
-MAX_LOG_BYTES: Final = 1 * _MIB  # SQLite's log is folded into the file past this
+MAX_LOG_BYTES: Final = 4 * _MIB  # SQLite's log is folded into the file past this
 
 MAX_SERVER_WAIT_SECONDS: Final = 10.0  # for one read or write of a PostgreSQL journal
 MAX_COUNT_WAIT_SECONDS: Final = 120.0  # for its `counts`, which reads every row

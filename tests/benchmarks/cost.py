@@ -26,6 +26,7 @@ import tenacity
 from recovery_evidence import AttemptId, Cause, InterruptionEvidence, decide, wire
 from recovery_evidence.recording import MemoryJournal, OperationState, SqliteJournal, manual
 from tests.support import make_evidence
+from tests.support.places import Place, fill
 
 ROUNDS = 7
 HELD = 100
@@ -129,8 +130,10 @@ def random_names(seed):
 
 
 def filled(kind, folder, size):
-    path = folder / f"{size}.db"
-    journal = MemoryJournal(keep=size) if kind == "memory" else SqliteJournal(path)
+    if kind == "SQLite":
+        fill(place := Place(folder / f"{size}.db"), size, HELD)
+        return place.open()
+    journal = MemoryJournal(keep=size)
     names = random_names(size)
     for name in itertools.islice(names, HELD):
         with suppress(OSError), journal.operation(name).attempt():

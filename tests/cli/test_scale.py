@@ -40,6 +40,7 @@ def peak_bytes(*words):
 
 
 @pytest.mark.parametrize("kind", ["sqlite", "postgres"])
+@pytest.mark.large
 def test_peak_memory_does_not_grow_with_the_journal(kind, new_place, monkeypatch):
     for name, module in list(sys.modules.items()):
         if name.startswith("recovery_evidence.") and hasattr(module, "MAX_BATCH_ROWS"):
@@ -62,6 +63,7 @@ def test_peak_memory_does_not_grow_with_the_journal(kind, new_place, monkeypatch
 
 
 @pytest.mark.parametrize("kind", ["sqlite", "postgres"])
+@pytest.mark.large
 def test_long_receipts_make_the_batches_shorter(kind, new_place):
     place, target = new_place(kind), new_place("sqlite")
     with place.open() as journal:
@@ -72,6 +74,7 @@ def test_long_receipts_make_the_batches_shorter(kind, new_place):
     assert target.sql("SELECT sum(length(receipt)) FROM operations") == [(100 * 262_144,)]
 
 
+@pytest.mark.large
 def test_a_restore_keeps_sqlites_log_small(path):
     fill(Place(path), 2001, held=2000)
     sizes = []

@@ -31,6 +31,12 @@ from tests.support.journals import COMPLETED, QUARANTINED, READY, recover, resol
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 
+@pytest.fixture
+def make_journal(path):
+    """The stores have a suite of their own, and a browser is slow."""
+    return lambda: SqliteJournal(path)
+
+
 @pytest.fixture(scope="module", params=["sync", "async"])
 def driver(request, chromium):
     with Driver(request.param) as driver:

@@ -1,4 +1,4 @@
-"""Every client, method and journal through every fault. The server's count is the truth."""
+"""Every client through every fault. The server's count is the truth."""
 
 import asyncio
 import itertools
@@ -6,11 +6,12 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
 from recovery_evidence import InterruptionKind, wire
-from recovery_evidence.recording import QuarantinedError
+from recovery_evidence.recording import MemoryJournal, QuarantinedError, SqliteJournal
 from tests.support import MAYBE
 from tests.support.clients import PATIENT_SECONDS, AsyncClient, is_429
 from tests.support.fault_server import Listener, Proxy
@@ -27,6 +28,12 @@ def is_health_check(request):
 @pytest.fixture(params=["POST", "PUT"])
 def method(request):
     return request.param
+
+
+@pytest.fixture
+def make_journal(method, path):
+    """The stores have a suite of their own, so each method needs only one."""
+    return MemoryJournal if method == "PUT" else partial(SqliteJournal, path)
 
 
 @pytest.fixture

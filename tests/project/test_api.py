@@ -154,10 +154,11 @@ def test_importing_the_package_loads_the_domain_alone():
     [
         ("testing", ["hypothesis"], "testing"),
         ("adapters.httpx", ["httpx", "httpx2"], "httpx"),
+        ("adapters.pydantic", ["pydantic_core"], "pydantic"),
         ("adapters.temporal", ["temporalio"], "temporal"),
         *[
             (f"adapters.{name}", [name], name)
-            for name in sorted(set(ADAPTERS) - {"httpx", "temporal", "process"})
+            for name in sorted(set(ADAPTERS) - {"httpx", "pydantic", "temporal", "process"})
         ],
     ],
 )

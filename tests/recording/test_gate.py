@@ -233,7 +233,8 @@ def test_bad_arguments_are_refused_at_once(journal, call, error, field):
 
 
 @pytest.mark.large
-def test_an_operation_has_10000_attempts_and_no_more(operation):
+def test_an_operation_has_10000_attempts_and_no_more():
+    operation = MemoryJournal().operation("charge-17")
     for _ in range(10_000):
         with operation.attempt(manual) as attempt:
             pass

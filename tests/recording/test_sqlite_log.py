@@ -60,7 +60,7 @@ def test_no_other_process_can_commit_during_any_checkpoint(path):
     methods[shm_lock] = ctypes.cast(spy, ctypes.c_void_p)
     file[0] = ctypes.addressof(methods)
     try:
-        write_megabytes(journal, 4, "a")
+        write_megabytes(journal, 12, "a")
     finally:
         file[0] = original
     assert set(answers) == {"database is locked\n"}
@@ -75,12 +75,12 @@ def test_the_log_shrinks_once_an_outside_reader_has_gone(path):
         assert log_bytes(path) > 8 * MIB
     for number in range(30):
         succeed(journal.operation(str(number)))
-    assert log_bytes(path) < 2 * MIB
+    assert log_bytes(path) < 5 * MIB
 
 
 def test_workers_that_each_write_little_keep_the_log_small_too(path):
     with SqliteJournal(path):  # while this is open, no close folds the log into the file
-        for number in range(60):
+        for number in range(100):
             with SqliteJournal(path) as journal:
                 succeed(journal.operation(str(number)), "r" * (MIB // 16))
-        assert log_bytes(path) < 2 * MIB
+        assert log_bytes(path) < 5 * MIB

@@ -18,6 +18,7 @@ def finds_a_duplicate(cast):
     return any(map(explorer.repeats_an_effect, explorer.visit()))
 
 
+@pytest.mark.large
 def test_no_reachable_state_repeats_an_effect_and_every_held_one_has_a_way_out():
     explorers = [Explorer(cast).explore() for cast in CASTS.values()]
     for explorer in explorers:
@@ -74,6 +75,7 @@ def never_sync_a_mark(before, event):
         "a finding may be about an earlier attempt",
     ],
 )
+@pytest.mark.large
 def test_the_search_finds_a_duplicate_in_a_broken_machine(monkeypatch, module, name, broken, cast):
     monkeypatch.setattr(module, name, broken)
     assert finds_a_duplicate(cast)

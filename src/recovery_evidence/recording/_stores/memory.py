@@ -5,7 +5,7 @@ import threading
 import time
 from collections import Counter, OrderedDict
 from collections.abc import Iterator
-from typing import NamedTuple, NoReturn
+from typing import NoReturn
 
 from ..._bounds import MAX_BATCH_ROWS
 from ..._locking import locked
@@ -19,9 +19,7 @@ _FORGETTABLE = (OperationState.COMPLETED, OperationState.READY)
 _UNKNOWN = Stored(NEW)
 
 
-class _Entry(NamedTuple):
-    stored: Stored
-    events: list[StoredEvent]
+_Entry = tuple[Stored, list[StoredEvent]]
 
 
 class MemoryStore:
@@ -50,21 +48,21 @@ class MemoryStore:
     def close(self) -> None:
         """Nothing is held open, and the records stay."""
 
-    def _find(self, name: str) -> _Entry | None:
-        return self._held.get(name) or self._forgettable.get(name)
+    def _find(self, name: str) -> _Entry:
+        return self._held.get(name) or self._forgettable.get(name) or (_UNKNOWN, [])
 
     @locked
     def read(self, name: str) -> Stored:
-        entry = self._find(name)
-        return _UNKNOWN if entry is None else entry.stored._replace(read_at=time.time())
+        stored, _ = self._find(name)
+        return stored._replace(read_at=time.time())
 
     def confirm(self, name: str, stored: Stored) -> bool:
         return self.read(name).step_id == stored.step_id
 
     @locked
     def events(self, name: str) -> list[StoredEvent]:
-        entry = self._find(name)
-        return [] if entry is None else entry.events.copy()
+        _, events = self._find(name)
+        return events.copy()
 
     @locked
     def swap(
@@ -75,7 +73,7 @@ class MemoryStore:
         interrupted = self._swapping
         try:
             self._swapping = name
-            current, events = self._find(name) or (_UNKNOWN, [])
+            current, events = self._find(name)
             if current.step_id != before.step_id:
                 return None
             now = time.time()
@@ -83,20 +81,20 @@ class MemoryStore:
             claim = event.late or record.claim
             del events[before.steps :]  # left by a swap that an exception cut short
             events.append(StoredEvent(event, claim, now, _process.host, _process.pid))
-            self._put(name, _Entry(after, events))
+            self._put(name, after, events)
             return after
         finally:
             self._swapping = interrupted
 
-    def _put(self, name: str, entry: _Entry) -> None:
+    def _put(self, name: str, stored: Stored, events: list[StoredEvent]) -> None:
         # Each move adds before it removes, so an exception in between cannot lose the name.
-        if entry.stored.record.state in _FORGETTABLE:
-            self._forgettable[name] = entry
+        if stored.record.state in _FORGETTABLE:
+            self._forgettable[name] = stored, events
             self._held.pop(name, None)
             if len(self._forgettable) > self._keep:
                 self._forgettable.popitem(last=False)
         else:
-            self._held[name] = entry
+            self._held[name] = stored, events
             self._forgettable.pop(name, None)
 
     @locked
@@ -106,12 +104,12 @@ class MemoryStore:
     def scan(self, state: OperationState | None) -> Iterator[tuple[str, str | None]]:
         entries = self._entries(state is None or state in _FORGETTABLE)
         for name in sorted(entries):
-            record = entries[name].stored.record
+            record = entries[name][0].record
             if state is None or record.state is state:
                 yield name, record.claim.intent if record.claim else None
 
     def counts(self) -> dict[OperationState, int]:
-        return Counter(entry.stored.record.state for entry in self._entries(True).values())
+        return Counter(stored.record.state for stored, _ in self._entries(True).values())
 
     def prune(self, age_seconds: float, forget: bool) -> int:
         before, names = time.time() - age_seconds, list(self._entries(True))
@@ -135,5 +133,5 @@ class MemoryStore:
             else:
                 record = stored.record._replace(receipt=None, evidence=None)
                 emptied = stored._replace(record=record, steps=0, step_id=next(self._step_ids))
-                self._put(name, _Entry(emptied, []))
+                self._put(name, emptied, [])
         return count

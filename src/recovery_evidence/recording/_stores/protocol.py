@@ -1,6 +1,6 @@
 """What a journal needs from its storage: reads, and one compare-and-swap."""
 
-import secrets
+import os
 from collections.abc import Collection, Iterator
 from enum import Enum
 from typing import NamedTuple, Protocol
@@ -140,7 +140,7 @@ class DurableStore(Store, Protocol):
 
 
 def new_step_id() -> int:
-    return secrets.randbits(63)  # the most that SQL's integers hold
+    return int.from_bytes(os.urandom(8)) >> 1  # 63 bits, the most that SQL's integers hold
 
 
 def stamp(before: Stored, record: Record, event: Event, step_id: int, now: float) -> Stored:
