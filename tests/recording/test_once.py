@@ -466,3 +466,20 @@ def test_a_converter_that_fails_only_when_it_is_used_is_refused_too():
     converter = cattrs.Converter(structure_fallback_factory=lambda _: cattrs.fns.raise_error)
     with pytest.raises(TypeError, match="^once: cannot store"):
         MemoryJournal().once(named, converter=converter)(returning(Opaque, None))
+
+
+def test_a_rivals_quarantine_just_after_the_operation_was_freed_is_asked_about_too(make_journal):
+    rivals = [None]
+
+    def leave_a_quarantine():
+        Worker(journal.operation(named()), marked=True, voidable=True).end(OSError())
+
+    def on_change(event, snapshot):
+        if event == "resolved_not_committed" and rivals:
+            rivals.pop()
+            leave_a_quarantine()
+
+    journal = make_journal(on_change=on_change)
+    leave_a_quarantine()
+    charge = journal.once(named, find=lambda _: None, void=lambda _: True)(returning(int, 7))
+    assert (charge(), len(journal.operation(named()).history)) == (7, 3)

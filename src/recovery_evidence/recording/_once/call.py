@@ -46,7 +46,6 @@ class Call:
         self._form = form
         self._arguments = arguments
         self._keywords = keywords
-        self._has_reconciled = False
 
     def keep(self, attempt: Attempt, result: Any) -> Any:
         """Have the attempt's end complete the operation, and store the result in the same write."""
@@ -70,7 +69,7 @@ class Call:
                 await self._after_own_failure(error, blocking)
         elif isinstance(error, AlreadyCompletedError):
             self.answer = self._from_receipt(error.receipt)
-        elif isinstance(error, QuarantinedError) and not self._has_reconciled:
+        elif isinstance(error, QuarantinedError):
             return await self._after_refusal(error, blocking)
         return self.answer is not None
 
@@ -96,7 +95,6 @@ class Call:
             self.answer = self._from_receipt(stored.record.receipt)
 
     async def _reconcile(self, blocking: bool) -> Reconciled:
-        self._has_reconciled = True
         options = self._options
         find, void = self._with_arguments(options.find), self._with_arguments(options.void)
         ask = partial(reconcile, options.recorder, self._name, find, void, self._as_receipt)
