@@ -53,7 +53,7 @@ class Worker:
             recorder.take(name, partial(_end, name, earlier))
             for (recorder, name), earlier in touched.items()
         ]
-        return any(change.event for change in changes)
+        return any(event for _, event in changes)
 
     def _before_step(self, recorder: Recorder, name: str) -> None:
         if self.is_dead:

@@ -153,7 +153,8 @@ class Operation:
                 )
             return step(stored.record)
 
-        return self._recorder.take(self._name, unless_changed).after.record.state
+        after, _ = self._recorder.take(self._name, unless_changed)
+        return after.record.state
 
 
 def _as_receipt(value: str | None) -> str | None:

@@ -68,9 +68,9 @@ async def reconcile(
 
 
 def _use_what_is_known(recorder: Recorder, name: str) -> Stored:
-    stored = recorder.take(name, lambda seen: machine.expire(seen.record, seen.age_seconds)).after
+    stored, _ = recorder.take(name, lambda seen: machine.expire(seen.record, seen.age_seconds))
     if stored.record.has_own_receipt:
-        return recorder.take(name, lambda seen: machine.complete_by_receipt(seen.record)).after
+        stored, _ = recorder.take(name, lambda seen: machine.complete_by_receipt(seen.record))
     return stored
 
 

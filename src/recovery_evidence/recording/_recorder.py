@@ -5,7 +5,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import partial
-from typing import NamedTuple, cast
+from typing import cast
 
 from .. import explain
 from .._bounds import MAX_FOLLOWED_ATTEMPTS
@@ -24,15 +24,11 @@ logger = logging.getLogger("recovery_evidence")
 Describe = Callable[[BaseException], str | None]
 OnChange = Callable[[str, Snapshot], object]
 Outbox = list[Callable[[], None]]  # announcements that wait until a lock is free
+Change = tuple[Stored, Event | None]  # the record after a step; no event means no change
 
 # The attempts that ended under `async with`, by token: their store, and `state_after` as this
 # process last saw it. A retry predicate is no coroutine, so on a loop it has to answer from here.
 _followed: OrderedDict[int, tuple[str, OperationState | None]] = OrderedDict()
-
-
-class Change(NamedTuple):
-    after: Stored
-    event: Event | None
 
 
 class Recorder:
@@ -73,10 +69,10 @@ class Recorder:
                 raise
             if event is None:
                 if store.confirm(name, before) if confirm else not guessed:
-                    return Change(before, None)
+                    return before, None
             elif after := store.swap(name, before, record, event, must_sync(before.record, event)):
                 self._note(name, before.record, after, event, outbox)
-                return Change(after, event)
+                return after, event
 
     def _note(
         self, name: str, before: Record, after: Stored, event: Event, outbox: Outbox | None

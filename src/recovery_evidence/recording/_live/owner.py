@@ -15,9 +15,9 @@ from ..._bounds import MAX_STANDING_MARKS
 from .. import _process, _threads
 from .._core import machine
 from .._core.facts import ALL_FACTS, NO_FACTS, UNRECLAIMED, intersect
-from .._core.model import Claim, Ending, OperationState, Step, Stored
+from .._core.model import Claim, Ending, Event, OperationState, Step, Stored
 from .._errors import AttemptRefusedError, AttemptSealedError, JournalError
-from .._recorder import Change, Outbox, Recorder
+from .._recorder import Outbox, Recorder
 from .nest import Nest
 from .plan import Plan
 
@@ -247,7 +247,7 @@ class Owner:
                 category=self.category,
             )
             self._unsure = True
-            _, event = self._take(lambda seen: machine.end(seen.record, self.claim, ending), outbox)
+            event = self._take(lambda seen: machine.end(seen.record, self.claim, ending), outbox)
             self.has_completed = event is not None and event.name == "completed"
         self.may_hold = False
 
@@ -291,11 +291,11 @@ class Owner:
 
     def _take(
         self, step: Callable[[Stored], Step], outbox: Outbox, *, confirm: bool = False
-    ) -> Change:
-        name = self.claim.operation
-        change = self.recorder.take(name, step, self._last_seen, outbox, confirm=confirm)
-        self._last_seen = change.after
-        return change
+    ) -> Event | None:
+        self._last_seen, event = self.recorder.take(
+            self.claim.operation, step, self._last_seen, outbox, confirm=confirm
+        )
+        return event
 
     def _take_if_possible(self, step: Callable[[Stored], Step], outbox: Outbox) -> None:
         with suppress(JournalError):  # what is in memory still reaches the attempt's end
