@@ -24,7 +24,7 @@ from recovery_evidence.recording import (
     manual,
 )
 from recovery_evidence.recording._stores.sqlite import file as sqlite_file
-from tests.support import LEAKY, python
+from tests.support import CLEAN, LEAKY, python
 from tests.support.forks import finish, start
 from tests.support.journals import COMPLETED, QUARANTINED, READY, events, leaking
 
@@ -262,3 +262,33 @@ def test_a_forked_child_has_threads_and_a_nest_of_its_own(durable):
     with durable.operation("outer").attempt():
         finish(start(child))
     assert (durable.counts()[COMPLETED], durable.operation("inner").state) == (4, QUARANTINED)
+
+
+def test_a_watcher_still_finds_its_attempt_while_it_exits(operation, run):
+    @contextmanager
+    def watcher(attempt):
+        yield
+        assert current_attempt() is attempt
+        attempt.report(cleanup=CLEAN)
+
+    async def main():
+        async with operation.attempt(manual, watcher):
+            pass
+
+    run(main)
+    assert events(operation) == [["started", "ended_without_effect"]]
+
+
+def test_a_step_is_taken_once_though_no_thread_could_be_started_for_it(path, monkeypatch):
+    def refuse(thread):
+        monkeypatch.undo()
+        raise RuntimeError("can't start new thread")
+
+    async def main():
+        monkeypatch.setattr(threading.Thread, "start", refuse)
+        async with operation.attempt(manual) as attempt:
+            await attempt.abegin_effect()
+
+    operation = SqliteJournal(path).operation("charge-17")
+    asyncio.run(main())
+    assert events(operation) == [["started", "marked", "completed"]]

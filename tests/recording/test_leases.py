@@ -3,6 +3,7 @@
 import math
 from contextlib import suppress
 from datetime import timedelta
+from unittest import mock
 
 import attrs
 import pytest
@@ -12,6 +13,7 @@ from recovery_evidence.recording import (
     AttemptInProgressError,
     AttemptSealedError,
     IntentMismatchError,
+    JournalError,
     QuarantinedError,
     manual,
 )
@@ -134,7 +136,7 @@ def test_an_expired_owner_that_refuted_its_mark_frees_the_operation(operation, e
     assert operation.reconcile() is QUARANTINED
     mark.refute()
     owner.end(error)
-    assert operation.state is READY
+    assert (operation.state, operation.snapshot().marked) == (READY, True)
 
 
 def test_an_earlier_owners_harmless_late_end_leaves_the_expired_owner_its_own(operation):
@@ -186,3 +188,31 @@ def test_an_expired_outer_attempt_seals_the_work_inside_it(journal, operation):
     with suppress(AttemptSealedError):
         owner.context.run(fail, journal.operation("inner"), marked=True)
     assert events(journal.operation("inner")) == [["started", "interrupted"]]
+
+
+@pytest.mark.parametrize("then", ["report", "mark"])
+def test_a_fact_that_could_not_be_stored_raises_and_is_stored_next_time(journal, operation, then):
+    owner = Worker(operation, lease=SHORT, voidable=True)
+    with mock.patch.object(journal._recorder._store, "swap", side_effect=JournalError("down")):
+        with pytest.raises(JournalError):
+            owner.attempt.report(cleanup=LEAKY)
+    owner.attempt.report(cleanup=LEAKY) if then == "report" else owner.attempt.begin_effect()
+    outwait(operation)
+    assert operation.reconcile(lambda _: None, void=lambda _: True) is QUARANTINED
+    assert operation.evidence.cleanup == LEAKY
+
+
+def test_the_latest_attempts_last_receipt_is_the_one_that_is_kept(operation):
+    earlier, owner = expired(operation), expired(operation, marked=True)
+    for each, text in ((earlier, "declined"), (owner, "pending"), (owner, "paid"), (earlier, "no")):
+        each.attempt.set_receipt(text)
+    assert (operation.reconcile(), operation.receipt) == (COMPLETED, "paid")
+
+
+@pytest.mark.parametrize("error", [OSError(), None])
+def test_a_harmless_late_end_does_not_bring_a_forgotten_name_back(journal, operation, error):
+    owner = expired(operation)
+    succeed(operation)
+    assert journal.prune(timedelta(0), forget=True) == 1
+    owner.end(error)
+    assert (operation.state, list(journal.operations())) == (READY, [])

@@ -5,11 +5,12 @@ import dataclasses
 import datetime
 import enum
 import inspect
+import math
 import pickle
 import socket
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from functools import wraps
 from typing import Any, Literal, NamedTuple, TypedDict
@@ -52,6 +53,16 @@ from tests.support.journals import (
 class Charge:
     id: str
     cents: int
+
+
+@attrs.frozen
+class Declined(Charge):
+    reason: str
+
+
+@dataclasses.dataclass(eq=False)
+class Reading:
+    values: Sequence[float]
 
 
 @dataclasses.dataclass
@@ -186,6 +197,36 @@ def test_a_type_that_cannot_be_stored_is_refused_before_anything_runs(annotation
     assert (calls, list(journal.operations())) == ([], [])
 
 
+def test_a_result_is_stored_though_it_does_not_compare_equal_to_its_copy():
+    read = MemoryJournal().once(named)(returning(Reading, Reading([1.5, math.nan])))
+    first, replayed = read(), read()
+    assert replayed is not first
+    assert repr(list(replayed.values)) == "[1.5, nan]"
+
+
+def test_a_time_limit_that_lands_in_the_converter_loses_no_result():
+    converter, limits = cattrs.Converter(), [None, TimeoutError, None, TimeoutError]
+
+    def load(number, _):
+        if limit := limits.pop():
+            raise limit
+        return number
+
+    converter.register_structure_hook(int, load)
+    count = MemoryJournal().once(named, converter=converter)(returning(int, 7))
+    assert (count(), count(), limits) == (7, 7, [])
+
+
+def test_a_forgotten_await_does_not_complete_the_operation(journal, operation):
+    @journal.once(named, manual)
+    async def charge():
+        return asyncio.sleep(0)
+
+    with pytest.raises(TypeError, match="returned a coroutine"):
+        asyncio.run(charge())
+    assert operation.state is READY
+
+
 def test_the_callers_converter_stores_what_ours_cannot():
     converter, journal = cattrs.Converter(), MemoryJournal()
     with pytest.raises(TypeError, match="converter"):
@@ -198,8 +239,19 @@ def test_the_callers_converter_stores_what_ours_cannot():
 
 @pytest.mark.parametrize(
     ("annotation", "value"),
-    [(str, "x" * 262_145), (str, 7), (int, "7"), (Charge, None), (Any, Charge("a", 1))],
-    ids=["too long", "no text", "no number", "no charge", "no type"],
+    [
+        pytest.param(str, "x" * 262_145, id="too long"),
+        (str, 7),
+        (int, "7"),
+        (Charge, None),
+        # Each of these would come back as something else.
+        (Any, Charge("a", 1)),
+        (Charge, Declined("a", 1, "fraud")),
+        (dict[str, Any], {"total": Decimal("1.10")}),
+        (dict, {1: "a"}),
+        (list, [Charge("a", 1)]),
+        (bytes | str, b"hi"),
+    ],
 )
 def test_a_result_that_cannot_be_stored_still_completes(once, operation, caplog, annotation, value):
     charge = once()(returning(annotation, value))

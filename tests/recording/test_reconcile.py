@@ -216,6 +216,15 @@ def test_a_voided_owners_clean_late_failure_is_no_news(operation):
     assert operation.state is COMPLETED
 
 
+def test_nor_is_an_inner_mark_that_a_voided_owner_was_refused(journal, operation):
+    owner = silent(operation)
+    assert free(operation) is READY
+    with pytest.raises(AttemptSealedError):
+        owner.context.run(fail, journal.operation("alert"), marked=True)
+    owner.end(OSError())
+    assert operation.state is READY
+
+
 def test_only_the_last_16_voided_owners_are_remembered():
     operation, owners = MemoryJournal().operation("a"), []
     for _ in range(17):

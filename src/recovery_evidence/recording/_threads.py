@@ -8,6 +8,7 @@ import asyncio
 import contextvars
 import math
 import sys
+import threading
 import time
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -62,17 +63,23 @@ class Threads:
         if self._pool is None or self._pid != _process.pid:  # threads do not survive a fork
             self._pool = ThreadPoolExecutor(self._count, "recovery-evidence")
             self._pid = _process.pid
-        context = contextvars.copy_context()
+        future: Future[_T] = Future()
+        first, submitted_at = threading.Lock(), time.monotonic()
+
+        def run_once() -> None:
+            if first.acquire(blocking=False):
+                try:
+                    future.set_result(self._run(call, submitted_at))
+                except BaseException as error:
+                    future.set_exception(error)
+
         try:
-            return self._pool.submit(context.run, self._run, call, time.monotonic())
+            self._pool.submit(contextvars.copy_context().run, run_once)
         except RuntimeError:
-            # Pools close when the main thread ends, though a loop in another thread may go on.
-            future: Future[_T] = Future()
-            try:
-                future.set_result(call())
-            except Exception as error:
-                future.set_exception(error)
-            return future
+            # The pool closed with the main thread. Or it could start no thread, and in that case
+            # it has queued the call all the same.
+            run_once()
+        return future
 
     def _run(self, call: Callable[[], _T], submitted_at: float) -> _T:
         # Without this, each queued call would add its own full wait to those of the calls before.

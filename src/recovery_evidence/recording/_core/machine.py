@@ -124,7 +124,8 @@ def end(record: Record, claim: Claim, ending: Ending) -> Step:
         return after, Event("completed", category=ending.category)
     evidence = _evidence(claim, ending.kind, acted or ending.doubted, ending.cleanup, ending.causes)
     if not ending.raised and _is_safe(evidence):
-        after = Record(OperationState.READY, claim, voided_tokens=record.voided_tokens)
+        tokens = record.voided_tokens
+        after = Record(OperationState.READY, claim, record.marked, voided_tokens=tokens)
         return after, Event("ended_without_effect", category=ending.category)
     after = _settle(record, evidence)
     if after.state is OperationState.QUARANTINED:
@@ -304,18 +305,19 @@ def _late(record: Record, event: Event, news: InterruptionEvidence) -> Step:
         return record, event
     latest = record.claim or owner  # the journal may have forgotten the name
     is_latest = latest.token == owner.token
+    is_own_receipt = is_latest and event.text is not None
     after = record._replace(
         claim=latest,
         known_committed=record.known_committed or event.name in ("late_receipt", "late_success"),
-        receipt=event.text if record.receipt is None else record.receipt,
-        has_own_receipt=record.has_own_receipt or (is_latest and event.text is not None),
+        receipt=event.text if is_own_receipt or record.receipt is None else record.receipt,
+        has_own_receipt=record.has_own_receipt or is_own_receipt,
     )
     if record.state is OperationState.WITHDRAWN:
         if record.evidence is not None:
             return after._replace(evidence=_weakest(latest, record.evidence, news)), event
         return after._replace(evidence=event.evidence if is_latest else None), event
     if _is_safe(news):
-        return record, event
+        return record, event if record.claim else None  # an unknown name stays unknown
     # This fences a running attempt too, and of that one nothing is known yet.
     known = _NOTHING_KNOWN if record.state is OperationState.RUNNING else record.evidence or news
     after = _settle(after, _weakest(latest, known, news))

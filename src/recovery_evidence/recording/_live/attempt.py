@@ -34,10 +34,9 @@ class Mark:
 class Attempt:
     """One run of an operation's block. `Operation.attempt` makes them."""
 
-    __slots__ = ("__weakref__", "_is_abandoned", "_owner", "_way_back")
+    __slots__ = ("__weakref__", "_owner", "_way_back")
 
     _way_back: Token[Any]
-    _is_abandoned: Callable[[], bool]
 
     def __init__(self, owner: Owner) -> None:
         self._owner = owner
@@ -95,7 +94,10 @@ class Attempt:
     def report(
         self, *, kind: InterruptionKind | None = None, cleanup: CleanupFacts | None = None
     ) -> None:
-        """Name the interruption's kind, or lower the cleanup facts. Nothing raises them again."""
+        """Name the interruption's kind, or lower the cleanup facts. Nothing raises them again.
+
+        Under a lease, lowered facts are stored at once, which can raise `JournalError`.
+        """
         owner = self._owner
         owner.check_not_ended()
         if cleanup is not None:
@@ -144,8 +146,7 @@ def surrounding_owner() -> Owner | None:
     return None if attempt is None else attempt._owner
 
 
-def enter_context(attempt: Attempt, is_abandoned: Callable[[], bool]) -> None:
-    attempt._is_abandoned = is_abandoned
+def enter_context(attempt: Attempt) -> None:
     # The way back is stored before the change, so that no exception can come between the two.
     attempt._way_back = innermost.set(innermost.get())
     innermost.set(attempt)
@@ -165,7 +166,7 @@ def _find_innermost() -> Attempt | None:
     attempt: Attempt | None
     while (attempt := innermost.get()) is not None:
         owner = attempt._owner
-        if not owner.has_ended and attempt._is_abandoned():
+        if not owner.has_ended and owner.is_abandoned():
             owner.abandon()
         if not owner.has_ended or not _step_back(attempt):
             break

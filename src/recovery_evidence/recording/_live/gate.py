@@ -1,6 +1,5 @@
 """The context manager around an attempt: claim, enter the watchers, seal, exit them, record."""
 
-from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from types import TracebackType
 from typing import Any, final
@@ -82,12 +81,12 @@ class Gate:
             raise
 
     def _begin(self, blocking: bool) -> "_Passage":
-        is_abandoned, last = watch_statement(self), self._passage
-        if last is not None and not (last.is_over or last.is_abandoned()):
+        is_statement_over, last = watch_statement(self), self._passage
+        if last is not None and not (last.is_over or last.owner.is_abandoned()):
             message = f"{last.attempt!r} is still inside this block"
             raise AttemptInProgressError(message, self._plan.name)
-        owner = Owner(self._recorder, self._plan, surrounding_owner(), blocking)
-        self._passage = _Passage(owner, is_abandoned)
+        owner = Owner(self._recorder, self._plan, surrounding_owner(), blocking, is_statement_over)
+        self._passage = _Passage(owner)
         return self._passage
 
     def _not_open(self) -> StateConflictError:
@@ -101,10 +100,9 @@ def latest_owner(gate: Gate) -> Owner | None:
 class _Passage:
     """One attempt's way through its gate, written once for `with` and `async with`."""
 
-    def __init__(self, owner: Owner, is_abandoned: Callable[[], bool]) -> None:
+    def __init__(self, owner: Owner) -> None:
         self.owner = owner
         self.attempt = Attempt(owner)
-        self.is_abandoned = is_abandoned
         self.is_over = False
         self._entry_mark = object()
         self._entered: list[Any] = []
@@ -113,7 +111,7 @@ class _Passage:
     async def enter(self) -> None:
         owner = self.owner
         await owner.start()
-        enter_context(self.attempt, self.is_abandoned)
+        enter_context(self.attempt)
         for watcher in owner.plan.watchers:
             manager = watcher(self.attempt)
             if self._is_awaited(manager):

@@ -29,7 +29,12 @@ class Owner:
     """Making one reads and writes nothing. Methods that take `blocking` may wait for a journal."""
 
     def __init__(
-        self, recorder: Recorder, plan: Plan, outer: "Owner | None", blocking: bool
+        self,
+        recorder: Recorder,
+        plan: Plan,
+        outer: "Owner | None",
+        blocking: bool,
+        is_statement_over: Callable[[], bool],
     ) -> None:
         self.recorder = recorder
         self.plan = plan
@@ -41,6 +46,7 @@ class Owner:
             plan.name, 1, plan.scope, plan.intent, token, _process.host, self.pid, lease
         )
         self._last_seen = _UNKNOWN_NAME
+        self._is_statement_over = is_statement_over
 
         # How far the attempt has come. None of these turns false again.
         self.was_claimed = False
@@ -67,6 +73,7 @@ class Owner:
         self._escapes_void = False  # some effect cannot have carried the reference
         self._marks: set[object] = set()
         self._lowered: set[CleanupFacts] = set()
+        self._untold: set[CleanupFacts] = set()  # lowered under a lease, and not stored yet
         self._inners: set[Owner] = set()
 
     def __repr__(self) -> str:
@@ -139,15 +146,18 @@ class Owner:
                 return each
         for each in chain:
             each.was_marked = True
+            if each._untold:
+                each._tell_facts(outbox)
+            voidable = each is self and self._voidable
+            each._take(partial(each._ask_for_mark, voidable), outbox, confirm=True)
+        for each in chain:
             if each is not self:
                 each._escapes_void = True
-            each._take(each._ask_for_mark, outbox, confirm=True)
-        for each in chain:
             each._marks.add(mark if len(each._marks) < MAX_STANDING_MARKS else _BEYOND_REFUTING)
         return None
 
-    def _ask_for_mark(self, stored: Stored) -> Step:
-        return machine.mark(stored.record, self.claim, self._voidable)
+    def _ask_for_mark(self, voidable: bool, stored: Stored) -> Step:
+        return machine.mark(stored.record, self.claim, voidable)
 
     def refute(self, mark: object) -> None:
         if not (self.is_inherited or self.has_ended):
@@ -198,21 +208,26 @@ class Owner:
 
     def lower(self, facts: CleanupFacts) -> None:
         """Lower the cleanup facts here and around here. A lease must hear of it at once."""
-        leased = [
-            each
-            for each in self.chain()
-            if each.plan.lease_seconds and facts != ALL_FACTS and facts not in each._lowered
-        ]
         for each in self.chain():
+            if each.plan.lease_seconds and facts != ALL_FACTS and facts not in each._lowered:
+                each._untold.add(facts)
             each._lowered.add(facts)
+        if any(each._untold for each in self.chain()):
+            self.nest.turns.start(self._store_facts, self.blocking or not self.is_sealed)
 
-        def store(outbox: Outbox) -> None:
-            for each in leased:
-                if each.may_hold and each.was_claimed:
-                    each._take_if_possible(partial(each._lower_facts, facts), outbox)
+    def _store_facts(self, outbox: Outbox) -> None:
+        for each in self.chain():
+            try:
+                each._tell_facts(outbox)
+            except JournalError:
+                if not self.is_sealed:  # once it is, the end follows, and carries the facts
+                    raise
 
-        if leased:
-            self.nest.turns.start(store, self.blocking or not self.is_sealed)
+    def _tell_facts(self, outbox: Outbox) -> None:
+        if self.may_hold and self.was_claimed:
+            for facts in self._untold.copy():
+                self._take(partial(self._lower_facts, facts), outbox)
+                self._untold.discard(facts)
 
     def _lower_facts(self, facts: CleanupFacts, stored: Stored) -> Step:
         return machine.lower_facts(stored.record, self.claim, facts)
@@ -282,8 +297,13 @@ class Owner:
                 outer._lowered.add(NO_FACTS)
             outer._inners.discard(self)
 
+    def is_abandoned(self) -> bool:
+        """Whether an exception kept the gate's exit from running."""
+        # `async with` lets go of its exit before it awaits it, so only the seal shows that it runs.
+        return self._is_statement_over() and (self.blocking or not self.is_sealed)
+
     def abandon(self) -> None:
-        """An exception kept the gate's exit from running. Nothing is known of the block's end."""
+        """Nothing is known of the block's end."""
         self._doubted = True
         self.leave()
 

@@ -3,7 +3,8 @@
 import inspect
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from types import AsyncGeneratorType, CoroutineType, GeneratorType
+from typing import Any, NamedTuple, TypeVar
 
 from ... import Cause
 from .._core.model import OperationState
@@ -16,6 +17,10 @@ from .._reconcile import Reconciled, reconcile
 from .._recorder import Recorder, logger
 from .._snapshot import Found
 from .results import Form
+
+_T = TypeVar("_T")
+
+_UNFINISHED = (GeneratorType, AsyncGeneratorType, CoroutineType)
 
 
 class Options(NamedTuple):
@@ -50,13 +55,12 @@ class Call:
     def keep(self, attempt: Attempt, result: Any) -> Any:
         """Have the attempt's end complete the operation, and store the result in the same write."""
         owner = owner_of(attempt)
-        is_unfinished = inspect.isgenerator(result) or inspect.isasyncgen(result)
-        if is_unfinished or (owner.blocking and inspect.isawaitable(result)):
+        if isinstance(result, _UNFINISHED) or (owner.blocking and inspect.isawaitable(result)):
             if inspect.iscoroutine(result):
                 result.close()
             raise TypeError(
                 f"once: the function returned a {type(result).__name__}, whose work would run "
-                "outside the attempt; put `once` on the `def` or `async def` that does the work"
+                "outside the attempt; await it, or put `once` on the function that does the work"
             )
         owner.result, owner.returned = self._as_receipt(result), True
         return result
@@ -119,7 +123,7 @@ class Call:
 
     def _as_receipt(self, result: Any) -> str | None:
         try:
-            return self._form.dump(result)
+            return _try_twice(self._form.dump, result)
         except Exception as failure:  # the work is done, and must still count as done
             problem = self._in_words(failure)
             logger.error("operation %r completes without its result: %s", self._name, problem)
@@ -127,7 +131,7 @@ class Call:
 
     def _from_receipt(self, receipt: str | None) -> Found[Any] | None:
         try:
-            return Found(self._form.load(receipt))
+            return Found(_try_twice(self._form.load, receipt))
         except Exception:
             return None
 
@@ -135,3 +139,11 @@ class Call:
         cause = Cause.from_exception(failure, describe=self._options.recorder.describe)
         message = "" if cause.message is None else f" {cause.message!r}"
         return f"{cause.name}{message} at {cause.stack[-1]}"
+
+
+def _try_twice(convert: Callable[[Any], _T], value: Any) -> _T:
+    """A queue's time limit can land on any line, and must not pass for a value's own fault."""
+    try:
+        return convert(value)
+    except Exception:
+        return convert(value)

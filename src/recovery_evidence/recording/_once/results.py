@@ -1,7 +1,9 @@
 """How a function's result becomes a receipt and comes back. Its return annotation decides."""
 
+import dataclasses
 import inspect
 import json
+import operator
 import typing
 from collections.abc import Callable, Mapping
 from decimal import Decimal
@@ -10,6 +12,7 @@ from types import NoneType, SimpleNamespace
 from typing import Any, NamedTuple, NoReturn
 from uuid import UUID
 
+import attrs
 import cattrs
 import cattrs.preconf.json
 from typing_extensions import Format, get_annotations
@@ -19,6 +22,8 @@ from ..._bounds import MAX_RECEIPT_CHARS
 from ..._checks import check_text, wrong_type
 
 Converter = cattrs.BaseConverter
+
+_to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
 class Form(NamedTuple):
@@ -35,6 +40,7 @@ def form_of(function: Callable[..., Any], converter: Converter | None) -> Form:
         return Form(lambda _: None, lambda _: None)
     if result is str:
         return Form(_as_text, _as_text)
+    is_alike = operator.eq if result is Any else None if converter else _is_alike
     converter = converter or _default_converter()
     try:
         if converter.get_structure_hook(result) is cattrs.fns.raise_error:
@@ -44,7 +50,7 @@ def form_of(function: Callable[..., Any], converter: Converter | None) -> Form:
             f"once: cannot store a result of type {result!r}, as cattrs has no hook for "
             f"{error.type_!r}; pass a `converter` that has one"
         ) from None
-    return Form(partial(_dump, converter, result), partial(_load, converter, result))
+    return Form(partial(_dump, converter, result, is_alike), partial(_load, converter, result))
 
 
 def _return_type(function: Callable[..., Any]) -> Any:
@@ -62,13 +68,33 @@ def _as_text(value: Any) -> str:
     return text
 
 
-def _dump(converter: Converter, result: Any, value: Any) -> str:
-    data = converter.unstructure(value, unstructure_as=result)
-    receipt = _as_text(json.dumps(data, ensure_ascii=False, separators=(",", ":")))
-    # Without a type to read it by, an object would come back as a dict.
-    if _load(converter, result, receipt) != value and result is Any:
-        raise ValueError("it would come back as something else: annotate the return type")
+def _dump(
+    converter: Converter, result: Any, is_alike: Callable[[Any, Any], bool] | None, value: Any
+) -> str:
+    """cattrs reads by the annotation. A subclass would come back as its base, and an object in
+    the place of `Any` as a dict. What a caller's own hooks give back is the caller's affair.
+    """
+    receipt = _as_text(_to_json(converter.unstructure(value, unstructure_as=result)))
+    replayed = _load(converter, result, receipt)
+    if is_alike is not None and not is_alike(value, replayed):
+        raise ValueError("it would come back as something else: annotate its exact type")
     return receipt
+
+
+def _is_alike(one: Any, other: Any) -> bool:
+    """Equal, but for a list in place of a tuple, a NaN, or a class that does not compare."""
+    if one == other:
+        return True
+    if type(one) in (list, tuple) and type(other) in (list, tuple):
+        return len(one) == len(other) and all(map(_is_alike, one, other))
+    if isinstance(one, Mapping) and isinstance(other, Mapping):
+        return one.keys() == other.keys() and all(_is_alike(one[key], other[key]) for key in one)
+    if type(one) is not type(other):
+        return False
+    if attrs.has(type(one)) or dataclasses.is_dataclass(one):
+        fields = attrs.fields(type(one)) if attrs.has(type(one)) else dataclasses.fields(one)
+        return all(_is_alike(getattr(one, each.name), getattr(other, each.name)) for each in fields)
+    return bool(one != one and other != other)
 
 
 def _load(converter: Converter, result: Any, receipt: str | None) -> Any:
