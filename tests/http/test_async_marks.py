@@ -143,3 +143,12 @@ def test_a_block_that_ends_during_a_mark_sends_only_if_it_succeeded(
 
     run(main)
     assert (operation.state, server.commits) == (state, commits)
+
+
+def test_a_block_that_ends_well_without_an_effect_leaves_the_operation_ready(run, operation):
+    async def main(client, watcher, tasks):
+        async with operation.attempt(watcher):
+            pass
+
+    run(main)
+    assert (operation.state, operation.evidence) == (READY, None)

@@ -304,6 +304,7 @@ def test_an_aiohttp_middleware_that_resends_is_stopped(
     async def resend(request, handler):
         with suppress(aiohttp.ClientError):
             (await handler(request)).close()
+        request.headers["Authorization"] = "Digest nc=2"  # it changes with every send
         return await handler(request)
 
     options = {given_to: {"middlewares": [resend]}}
@@ -313,16 +314,24 @@ def test_an_aiohttp_middleware_that_resends_is_stopped(
     assert (operation.state, server.commits) == (QUARANTINED, 1)
 
 
-def test_an_aiohttp_calls_own_auth_flow_may_send_new_credentials(operation, serve, stack):
+@pytest.mark.parametrize("status", ["401", "403"])
+def test_an_aiohttp_calls_own_auth_flow_may_send_new_credentials(operation, serve, stack, status):
     async def sign_in(request, handler):
         (await handler(request)).close()
         request.headers["Authorization"] = "Bearer fresh"
         return await handler(request)
 
-    client, server = stack.enter_context(Aiohttp()), serve("401")
+    client, server = stack.enter_context(Aiohttp()), serve(status)
     with operation.attempt(client.watch()):
         client.run(client.asend("POST", server.url, middlewares=[sign_in]))
     assert (operation.state, server.commits) == (COMPLETED, 1)
+
+
+def test_a_response_that_was_closed_unread_can_be_pickled(httpx_client, operation, serve):
+    client = httpx_client()
+    with operation.attempt(client.watch()), client.raw.stream("POST", serve().url) as response:
+        pass
+    assert pickle.loads(pickle.dumps(response)).status_code == 200
 
 
 def test_a_websocket_handshake_is_never_harmless(operation, serve, stack):

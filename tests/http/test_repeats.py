@@ -6,6 +6,7 @@ import tracemalloc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext, suppress
+from unittest import mock
 
 import httpx
 import pytest
@@ -54,6 +55,8 @@ def fail(client, url, method="POST", body=b"s3cret"):
         ("303 to a loop", None),
         ("303 to a 502", 502),
         ("303 to a 429", 429),
+        ("303 to a 409", 409),
+        ("303 to an app", None),
     ],
 )
 def test_a_repeat_of_a_request_in_doubt_is_refused_unsent(
@@ -198,6 +201,34 @@ def test_a_streamed_or_multipart_body_counts_as_the_same(client, serve, operatio
             client.set_header("Content-Type", "Multipart/form-data; boundary=1")
         fail(client, server.url, body=iter([b"1"]) if streamed == "first" else b"1")
         client.send("POST", server.url, iter([b"2"]) if streamed == "second" else b"2")
+    assert server.commits == 1
+
+
+def test_a_redirect_that_cannot_be_read_leaves_its_request_in_doubt(client, serve, operation):
+    server = serve("commit, 303 to a bad port")
+    with refused(), operation.attempt(client.watch(repeatable=never)):
+        with suppress(client.errors, ValueError):
+            client.send("POST", server.url)
+        client.send("POST", server.url)
+    assert server.commits == 1
+
+
+def test_a_call_whose_hook_fails_after_a_success_is_in_doubt(client, serve, operation):
+    server = serve()
+    client.add_hook(mock.Mock(append=mock.Mock(side_effect=OSError("the audit log is full"))))
+    with refused(), operation.attempt(client.watch(repeatable=never)):
+        with pytest.raises(OSError, match="audit"):
+            client.send("POST", server.url)
+        client.send("POST", server.url)
+    assert server.commits == 1
+
+
+def test_a_hook_that_raises_for_a_429_after_a_307_leaves_no_doubt(serve, operation, stack):
+    client, server = stack.enter_context(Requests()), serve("307 to here", "429")
+    client.raw.hooks["response"].append(lambda response, **_: response.raise_for_status())
+    with operation.attempt(client.watch(repeatable=never)):
+        fail(client, server.url)
+        client.send("POST", server.url)
     assert server.commits == 1
 
 

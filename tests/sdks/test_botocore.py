@@ -8,6 +8,7 @@ from contextlib import suppress
 from operator import methodcaller
 from types import SimpleNamespace
 
+import botocore.exceptions
 import pytest
 
 from recovery_evidence import InterruptionKind
@@ -216,6 +217,17 @@ def test_a_resend_with_the_same_idempotency_token_goes_and_one_with_a_new_token_
         lambda: client.transact_write_items(TransactItems=items),
     )
     assert (error, len(server.heads)) == ("AttemptSealedError", 10)  # DynamoDB's own ten tries
+
+
+def test_a_token_that_is_also_another_parameters_value_makes_no_repeat(stack, operation):
+    server = stack.enter_context(Provider("commit, reset"))
+    client = aws_client(stack, "dynamodb", server.url, retries={"total_max_attempts": 1})
+    with operation.attempt(watch(client)):
+        for order in ("order-17", "order-18"):
+            items = [{"Delete": {"TableName": "orders", "Key": {"id": {"S": order}}}}]
+            with suppress(botocore.exceptions.HTTPClientError):
+                client.transact_write_items(TransactItems=items, ClientRequestToken=order)
+    assert len(server.heads) == 2
 
 
 def test_a_get_is_resent(connect, operation):

@@ -162,7 +162,7 @@ class FaultServer(Listener):
         """True keeps the connection open."""
         self.seen.append((method, path))
         if method == "GET":
-            status = {"/busy": 429, "/broken": 502, "/loop": 302}.get(path, 200)
+            status = {"/busy": 429, "/locked": 409, "/broken": 502, "/loop": 302}.get(path, 200)
             location = ["Location: /loop"] * (status == 302)
             answer(connection, status, *location, length=9 * (path == "/hold"))
             return True
@@ -188,6 +188,14 @@ class FaultServer(Listener):
                 answer(connection, redirect[:3], f"Location: {self.dead.url}/next")
             case "303 to a 429":
                 answer(connection, 303, "Location: /busy")
+            case "303 to a 409":
+                answer(connection, 303, "Location: /locked")
+            case "303 to an app":
+                answer(connection, 303, "Location: shop://done")
+            case "303 to a bad port":
+                answer(connection, 303, f"Location: http://{HOST}:None/done")
+            case "307 to here":
+                answer(connection, 307, "Location: /moved")
             case "303 to a 502":
                 answer(connection, 303, "Location: /broken")
             case "303 to a loop":

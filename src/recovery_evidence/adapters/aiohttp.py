@@ -9,7 +9,7 @@ from typing import Any, cast
 from typing_extensions import override
 
 from .._extras import needs_extra
-from ._http import Hook, Hop, HttpWatcher, Outgoing, is_unpatched, wrong_client
+from ._http import Hook, Hop, HttpWatcher, Outgoing, class_version, is_unpatched, wrong_client
 
 with needs_extra("aiohttp"):
     import aiohttp
@@ -66,6 +66,8 @@ class _Watcher(HttpWatcher):
         self._prepare()
         # A new list: the caller's own may serve other sessions too.
         session._trace_configs = [*session.trace_configs, self._config]
+        self._their_request = vars(session).get("_request")
+        vars(session)["_request"] = self._request
 
     @override
     def _is_installed(self) -> bool:
@@ -81,6 +83,13 @@ class _Watcher(HttpWatcher):
         session._retry_connection = False
         theirs = [each for each in session._middlewares or () if each != self._middleware]
         session._middlewares = (*theirs, self._middleware)
+
+    def _request(self, *arguments: Any, **options: Any) -> Any:
+        if options.get("middlewares") is not None:  # they take the place of the session's
+            theirs = [each for each in options["middlewares"] if each != self._middleware]
+            options["middlewares"] = (*theirs, self._middleware)
+        request = self._their_request or class_version(self._session, "_request")
+        return request(*arguments, **options)
 
     async def _on_start(
         self, session: Any, call: "_Call", start: aiohttp.TraceRequestStartParams
@@ -116,16 +125,13 @@ class _Watcher(HttpWatcher):
         self, session: Any, call: "_Call", sent: aiohttp.TraceRequestHeadersSentParams
     ) -> None:
         last, credentials = call.hop, sent.headers.get("Authorization")
-        is_auth_flow = last is not None and last.status in _CHALLENGES
         hop, request = _hop.get() or (None, None)
         if hop is None or request is None or request.headers is not sent.headers:
-            # This call brought middlewares of its own, so we see no body and no response to this
-            # hop. New credentials are then the only sign of an auth flow.
+            # The call went around our middleware, so we see no body and no response to this hop.
             hop = Hop(self, sent, Outgoing.of(sent.method, sent.url, sent.headers, None))
-            is_auth_flow = credentials != call.credentials
         if last is not None:
             last.landed()
-            if last.may_have_acted and not is_auth_flow:
+            if last.may_have_acted and not _is_auth_flow(last, credentials != call.credentials):
                 last.refuse_resend()
         hop.redirected_from = call.redirected
         call.hop, call.credentials = hop, credentials
@@ -159,8 +165,14 @@ async def _on_end(
 async def _on_error(session: Any, call: _Call, end: aiohttp.TraceRequestExceptionParams) -> None:
     if call.hop is None and call.redirected is not None:  # the next hop never got to send
         call.redirected.failed(end.exception)
-    elif call.hop is not None and call.hop.status is None:
-        call.hop.failed(end.exception)
+    elif call.hop is not None:
+        call.hop.call_failed(end.exception)
+
+
+def _is_auth_flow(last: Hop, has_new_credentials: bool) -> bool:
+    """New credentials alone show nothing, since a digest or a signature changes with each send."""
+    was_turned_away = 400 <= (last.status or 0) < 500 and last.status != 408
+    return last.status in _CHALLENGES or (was_turned_away and has_new_credentials)
 
 
 def _shows_sends(request: object) -> bool:

@@ -79,9 +79,10 @@ class _Call:
         body = body.encode() if isinstance(body, str) else body
         body = body if isinstance(body, bytes) else None
         # Like an Idempotency-Key, a new token does not make the same request another one.
+        # Its text may also be the value of another parameter, which does.
         tokens = [str(self.params.get(name) or "") for name in model.idempotent_members]
         for token in tokens:
-            url, body = url.replace(token, ""), body and body.replace(token.encode(), b"")
+            url, body = url.replace(token, "", 1), body and body.replace(token.encode(), b"", 1)
         return Outgoing(request.method, url, body, " ".join(tokens), upgrades=False)
 
     def reject_success(self, failure: Cause | BaseException) -> None:

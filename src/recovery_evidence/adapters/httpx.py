@@ -8,13 +8,24 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import aclosing
 from functools import partial
 from importlib.util import find_spec
-from types import MethodType
 from typing import TYPE_CHECKING, Any, overload
 
 from typing_extensions import override
 
 from .._extras import needs_extra
-from ._http import BLIND, MOCKS, Hook, Hop, HttpWatcher, Outgoing, Sight, author, wrong_client
+from ._http import (
+    BLIND,
+    MOCKS,
+    Call,
+    Hook,
+    Hop,
+    HttpWatcher,
+    Outgoing,
+    Sight,
+    author,
+    class_version,
+    wrong_client,
+)
 
 if TYPE_CHECKING:
     import httpx
@@ -27,7 +38,9 @@ __all__ = ["HttpWatcher", "watch"]
 
 _FIRST_BYTE = ("http11.send_request_headers.started", "http2.send_request_headers.started")
 _READS, _ASYNC_READS = ("iter_bytes", "iter_raw"), ("aiter_bytes", "aiter_raw")
+_WRAPPED = (*_READS, *_ASYNC_READS, "__getstate__")
 _SEND = "_send_single_request"  # one hop, after the request hooks and before the response hooks
+_CALL = "_send_handling_auth"  # all the hops of one call, with their hooks
 _OURS = "recovery_evidence"  # our key among a request's extensions
 
 
@@ -113,6 +126,7 @@ class _Passage:
     def take(self) -> _Passage:
         self.is_taken = True
         self.hop.set_astray(False)
+        Call.note(self.hop)
         return self
 
     def __enter__(self) -> None:
@@ -153,17 +167,18 @@ class _Watcher(HttpWatcher):
 
     def __init__(self, client: Any, library: Any, *hooks: Hook | None) -> None:
         super().__init__(*hooks)
-        if not hasattr(client, _SEND):
-            raise RuntimeError(
-                f"{library.__name__} {library.__version__} cannot be watched: no {_SEND}"
-            )
+        for private in (_SEND, _CALL):
+            if not hasattr(client, private):
+                raise RuntimeError(
+                    f"{library.__name__} {library.__version__} cannot be watched: no {private}"
+                )
         self._client = client
         self._library = library
         self._packages = {library.__name__, library.__name__.replace("httpx", "httpcore")}
         theirs = vars(client).get(_SEND)
         earlier = getattr(theirs, "__self__", None)
         self._theirs: Any = earlier._theirs if isinstance(earlier, _Watcher) else theirs
-        vars(client)[_SEND] = self._send
+        vars(client).update({_SEND: self._send, _CALL: self._call})
         self._prepare()
 
     @override
@@ -215,7 +230,11 @@ class _Watcher(HttpWatcher):
         return self._begin(request).take() if self._is_installed() else None
 
     def _their_send(self) -> Any:
-        return self._theirs or MethodType(getattr(type(self._client), _SEND), self._client)
+        return self._theirs or class_version(self._client, _SEND)
+
+    def _call(self, *arguments: Any, **options: Any) -> Any:
+        with Call():
+            return class_version(self._client, _CALL)(*arguments, **options)
 
     def _send(self, request: Any) -> Any:
         send, passage = self._their_send(), self._passage_of(request)
@@ -232,7 +251,6 @@ class _Watcher(HttpWatcher):
         except BaseException:
             response.close()
             raise
-        hop.check_redirects(self._client.max_redirects)
         _watch_body(response, hop, _read, *_READS)
         return response
 
@@ -265,6 +283,11 @@ class _AsyncWatcher(_Watcher):
         self._begin(request)
 
     @override
+    async def _call(self, *arguments: Any, **options: Any) -> Any:
+        with Call():
+            return await class_version(self._client, _CALL)(*arguments, **options)
+
+    @override
     async def _send(self, request: Any) -> Any:
         send, passage = self._their_send(), self._passage_of(request)
         if passage is None:
@@ -280,7 +303,6 @@ class _AsyncWatcher(_Watcher):
         except BaseException:
             await response.aclose()
             raise
-        hop.check_redirects(self._client.max_redirects)
         _watch_body(response, hop, _aread, *_ASYNC_READS)
         return response
 
@@ -290,11 +312,17 @@ def _watch_body(response: Any, hop: Hop, read: Callable[..., object], *names: st
     if not response.is_closed:
         for name in names:
             setattr(response, name, partial(read, hop, response, name))
+        response.__getstate__ = partial(_state_without_wrappers, response)
+
+
+def _state_without_wrappers(response: Any) -> dict[str, Any]:
+    state = class_version(response, "__getstate__")()
+    return {name: value for name, value in state.items() if name not in _WRAPPED}
 
 
 def _unwrapped(response: Any, name: str) -> Any:
-    """The first read takes our wrappers off again, so that the response can still be pickled."""
-    for each in (*_READS, *_ASYNC_READS):
+    """The first read takes our wrappers off again, since they make a cycle that holds the body."""
+    for each in _WRAPPED:
         vars(response).pop(each, None)
     return getattr(response, name)
 

@@ -7,7 +7,19 @@ from typing import Any, NoReturn
 from typing_extensions import override
 
 from .._extras import needs_extra
-from ._http import BLIND, MOCKS, Hook, Hop, HttpWatcher, Outgoing, Sight, author, wrong_client
+from ._http import (
+    BLIND,
+    MOCKS,
+    Call,
+    Hook,
+    Hop,
+    HttpWatcher,
+    Outgoing,
+    Sight,
+    author,
+    class_version,
+    wrong_client,
+)
 
 with needs_extra("requests"):
     import requests
@@ -58,7 +70,10 @@ class _Watcher(HttpWatcher):
         self._session = session
         self._prepare()
         self._theirs = vars(session).get("get_adapter")
-        vars(session).update(get_adapter=self._get_adapter, __getstate__=_refuse_copy)
+        self._their_send = vars(session).get("send")
+        vars(session).update(
+            get_adapter=self._get_adapter, send=self._send, __getstate__=_refuse_copy
+        )
 
     @override
     def _is_installed(self) -> bool:
@@ -76,6 +91,10 @@ class _Watcher(HttpWatcher):
         # requests wraps a timeout in the response's body as a connection error.
         wrapped = error.args[0] if error.args else None
         return isinstance(error, requests.ConnectionError) and isinstance(wrapped, ReadTimeoutError)
+
+    def _send(self, *arguments: Any, **options: Any) -> Any:
+        with Call():
+            return (self._their_send or class_version(self._session, "send"))(*arguments, **options)
 
     def _get_adapter(self, url: str) -> "_WatchedAdapter":
         session = self._session
@@ -116,7 +135,6 @@ class _WatchedAdapter:
                 response.close()
                 raise
         if response.is_redirect:
-            hop.check_redirects(self._watcher._session.max_redirects)
             _redirect.set((hop, request))
         return response
 
@@ -130,6 +148,7 @@ class _WatchedAdapter:
             if request.hooks is original.hooks and request is not original:
                 hop.redirected_from = last
                 _redirect.set(None)
+        Call.note(hop)
         return hop
 
 

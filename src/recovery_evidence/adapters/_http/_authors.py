@@ -38,6 +38,12 @@ def is_unpatched(owner: object, method: str, *packages: str) -> bool:
     return author(getattr(owner, method, None)) in packages
 
 
+def class_version(client: object, method: str) -> Any:
+    """The method that our wrapper on the instance hides, as its class has it by now."""
+    found = getattr(type(client), method)
+    return MethodType(found, client) if hasattr(type(found), "__get__") else found  # or a mock
+
+
 def wrong_client(client: object, expected: str) -> NoReturn:
     package = str(type(client).__module__).partition(".")[0]
     raise TypeError(f"client: expected {expected}, got {package}.{type(client).__name__}")

@@ -116,13 +116,12 @@ class Hop:
     def _after_marking(self) -> None:
         if self._mark is None:
             self.landed()
-        elif not self._ledger.has_succeeded:
-            # The attempt may have ended during the write. If it succeeded, then this very mark
-            # completes its operation, so the request must go.
-            self._require_open()
+        else:
+            self._require_open()  # the attempt may have ended during the write
 
     def _require_open(self) -> None:
-        if not self._is_open():
+        # If the attempt has succeeded, this very mark completes its operation, so it must go.
+        if not (self._is_open() or (self._mark is not None and self._ledger.has_succeeded)):
             self.landed()
             _refuse_outside_attempt(self._attempt)
 
@@ -178,11 +177,11 @@ class Hop:
         self.landed()
         if status == 408 or status >= 500:
             self.failed(Cause(name=f"HTTP {status}"))
-        elif status == 429:
-            # A caller retries a 429 from the start, though only the last hop was turned away.
+        elif status >= 400:
+            # A retry or an auth flow begins again, though only the last hop was turned away.
             for hop in self._redirects():
                 if hop.status in _SEE_OTHER:
-                    hop._doubt(Cause(name="HTTP 429"))
+                    hop._doubt(Cause(name=f"HTTP {status}"))
 
     async def aanswered(self, subject: object, status: int, *, saw_every_send: bool) -> None:
         is_hidden = self._was_hidden()
@@ -210,14 +209,14 @@ class Hop:
             hop._doubt(failure)
         self.landed()
 
+    def call_failed(self, error: BaseException) -> None:
+        """The client raised after this hop. A bad status speaks for itself."""
+        if (self.status or 0) < 400:
+            self.failed(error)
+
     def noting_failure(self) -> "_NotingFailure":
         """Goes around the sending, and around each read of the body."""
         return _NotingFailure(self)
-
-    def check_redirects(self, most: int) -> None:
-        """For a client that gives up on a loop of redirects where its adapter cannot see it."""
-        if 300 <= (self.status or 0) < 400 and len(list(self._redirects())) >= most:
-            self.failed(Cause(name="TooManyRedirects"))
 
     def _redirects(self) -> Iterator["Hop"]:
         hop = self.redirected_from
