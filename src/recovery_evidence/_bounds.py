@@ -25,7 +25,7 @@ MAX_BATCH_BYTES: Final = 2 * _MIB  # a batch to list or copy ends once it holds 
 MAX_LOG_BYTES: Final = 4 * _MIB  # SQLite's log is folded into the file past this
 
 MAX_SERVER_WAIT_SECONDS: Final = 10.0  # for one read or write of a PostgreSQL journal
-MAX_COUNT_WAIT_SECONDS: Final = 120.0  # for its `counts`, which reads every row
+MAX_BULK_WAIT_SECONDS: Final = 120.0  # for its `counts`, and for one batch of a copy
 MAX_CONNECTIONS: Final = 8  # of one such journal, in one process
 MAX_URL_CHARS: Final = 8192
 MAX_SCHEMA_BYTES: Final = 63  # PostgreSQL would cut a longer name short

@@ -17,6 +17,7 @@ from recovery_evidence.recording import (
     AttemptRefusedError,
     Found,
     JournalError,
+    PostgresJournal,
     manual,
 )
 from recovery_evidence.recording._recorder import Recorder
@@ -37,6 +38,7 @@ from tests.support.journals import (
 )
 from tests.support.old_worker import OLD_COMPLETE, OLD_FETCH, OLD_MARK, OLD_RELEASE, OLD_START
 from tests.support.places import Place
+from tests.support.postgres import PostgresServer
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
 
@@ -242,6 +244,22 @@ def test_a_target_takes_no_step_until_it_is_whole(journal, target, cli, run, mon
                 step()
         assert moved.operation("unknown").state is QUARANTINED
     assert "has not finished" in run("copy", *target.as_journal, "--to", "/none/a.db", status=2)
+
+
+def test_a_copy_goes_on_after_its_source_has_failed_over(tmp_path, run, monkeypatch):
+    target = Place(tmp_path / "moved.db")
+    with PostgresServer() as primary:
+        with PostgresJournal(primary.url) as journal:
+            succeed(journal.operation("a"))
+        cut_short(monkeypatch, lambda *a, **k: run(*a, "--journal", primary.url, **k), target)
+        with PostgresServer(primary) as replica:
+            replica.promote()
+            again = ("copy", "--journal", replica.url, *target.as_target)
+            assert "timeline has changed" in run(*again, status=2)
+            run(*again, "--trust-failover")
+    with target.open() as moved:
+        assert moved.operation("a").state is COMPLETED
+    assert takes_steps(target)
 
 
 def test_a_lost_target_can_be_replaced_but_only_one_ever_opens(

@@ -47,6 +47,8 @@ def refused(caplog):
         "postgresql://me:{0}-{1}/shop",
         "postgresql://me:{0}-{1}@[::1/shop",
         "postgresql://127.0.0.1?password={0}@{1}",
+        "postgresql://127.0.0.1/shop&password={0}-{1}",
+        "postgresql://127.0.0.1&password={0}-{1}",
         "postgresql://127.0.0.1/shop?password={0}&{1}",
         "postgresql://127.0.0.1/shop?password={0}&{1}=1",
     ],

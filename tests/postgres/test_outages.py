@@ -6,10 +6,25 @@ from contextlib import suppress
 
 import pytest
 
-from recovery_evidence.recording import AttemptRefusedError, JournalError
+from recovery_evidence.adapters._engines import Action, Judge
+from recovery_evidence.recording import (
+    AttemptRefusedError,
+    AttemptSealedError,
+    JournalError,
+    manual,
+)
 from tests.support import wait_until
 from tests.support.forks import FORK, finish, start
-from tests.support.journals import QUARANTINED, READY, RUNNING, Worker, events, fail, recover
+from tests.support.journals import (
+    QUARANTINED,
+    READY,
+    RUNNING,
+    Worker,
+    events,
+    fail,
+    recover,
+    succeed,
+)
 from tests.support.postgres import PostgresServer
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
@@ -71,6 +86,25 @@ def test_the_owner_of_a_lost_claim_cannot_mark_over_its_successor(server, connec
         first.attempt.begin_effect()
     assert events(operation)[-1] == ["started"]
     second.attempt.begin_effect()
+
+
+@pytest.mark.parametrize("is_first", [True, False])
+def test_a_task_whose_claim_was_lost_is_retried_and_runs(server, connect, is_first):
+    journal, actions = connect(server.url), []
+    for name in "abcde":  # the server may happen to write the claim out
+        operation = journal.operation(name)
+        if not is_first:
+            fail(operation, marked=False)
+        try:
+            with operation.attempt(manual) as attempt:
+                server.stop()
+                server.start()
+                attempt.begin_effect()
+        except AttemptSealedError as fenced:
+            actions.append(Judge(journal, ConnectionError).answer(fenced).action)
+            break
+    assert actions == [Action.RETRY]
+    succeed(operation)
 
 
 def test_a_crash_in_the_middle_of_a_restore_loses_no_quarantine(server, connect):

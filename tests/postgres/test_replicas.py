@@ -79,6 +79,16 @@ def test_a_mark_whose_wait_was_cancelled_is_not_granted_then_or_later(primary, c
             assert operation.snapshot().marked
 
 
+def test_nor_is_a_withdrawal(primary, connect):
+    operation = connect(primary.url).operation("a")
+    with ThreadPoolExecutor() as threads, standby_absent(primary):
+        for _ in range(2):
+            withdrawal = threads.submit(operation.withdraw)
+            interrupt_the_wait(primary, "cancel")
+            with pytest.raises(JournalError, match="synchronous standby was cancelled"):
+                withdrawal.result()
+
+
 def test_a_mark_whose_backend_was_ended_waits_for_the_standby_again(primary, connect):
     operation = connect(primary.url).operation("a")
     worker = Worker(operation)

@@ -5,12 +5,13 @@ import threading
 import pytest
 
 from recovery_evidence import AttemptId, Cause, TerminalCategory, intent_digest
-from recovery_evidence.recording import JournalError
+from recovery_evidence._bounds import MAX_BATCH_BYTES
+from recovery_evidence.recording import JournalError, manual
 from recovery_evidence.recording._core.machine import MAYBE_LOST, NEW
 from recovery_evidence.recording._core.model import Claim, Event, Record, Stored
 from recovery_evidence.recording._stores.protocol import OPEN_MODES, Mode
 from tests.support import LEAKY, MAYBE, make_evidence
-from tests.support.journals import COMPLETED, QUARANTINED, RUNNING, WITHDRAWN
+from tests.support.journals import COMPLETED, QUARANTINED, RUNNING, WITHDRAWN, succeed
 
 NAME = "a\0'é"
 CLAIM = Claim(NAME, 1, "s\0", intent_digest(b"x"), 2**63 - 1, "h\0st", 4242, 0.5)
@@ -101,3 +102,13 @@ def test_a_durable_stores_mode_decides_which_steps_it_takes(durable):
     assert lost.record == MAYBE_LOST
     assert store.swap("lost", Stored(NEW), *STARTED, False) is None
     assert store.swap("lost", lost, Record(WITHDRAWN), Event("withdrawn"), True)
+
+
+def test_a_page_counts_the_history_of_a_completed_operation_in_its_size(durable):
+    for name in "abc":
+        for _ in range(MAX_BATCH_BYTES // 3072):
+            with durable.operation(name).attempt(manual):
+                pass
+        succeed(durable.operation(name))
+    pages = durable._recorder.pages(None, "", histories=True)
+    assert [[entry.name for entry in page] for page in pages] == [["a", "b"], ["c"]]

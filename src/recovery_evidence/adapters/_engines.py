@@ -86,6 +86,8 @@ class Judge:
         worst = min(members, key=_urgency, default=Answer(Action.LEAVE, error))
         if worst.action in (Action.FAIL, Action.WAIT):
             return worst
+        if word is not None and not attempts:  # a lost first claim leaves no trace of its attempt
+            return Answer(Action.RETRY, error)
         if ended is None or not attempts:
             return Answer(worst.action, error)
         if any(each.was_fenced for each in attempts):

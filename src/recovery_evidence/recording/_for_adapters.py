@@ -59,6 +59,7 @@ class Aftermath(NamedTuple):
     """What an entry would meet. None if the operation is ready."""
     is_latest: bool
     was_fenced: bool
+    """Also if a crash of the journal's server lost its claim."""
 
 
 def ended_an_attempt(error: BaseException) -> bool:
@@ -77,7 +78,8 @@ def aftermaths(journal: Journal, error: BaseException) -> list[Aftermath]:
             if record.state is not OperationState.READY:
                 refusal = machine.refusal(record, name, stored.age_seconds)
             is_latest = record.claim is not None and record.claim.token == token
-            found.append(Aftermath(refusal, is_latest, bool(events & {"expired", "recovered"})))
+            was_fenced = bool(events & {"expired", "recovered"}) or "started" not in events
+            found.append(Aftermath(refusal, is_latest, was_fenced))
     return found
 
 

@@ -153,7 +153,8 @@ class Operation:
                 )
             return step(stored.record)
 
-        after, _ = self._recorder.take(self._name, unless_changed)
+        # A second withdrawal changes nothing, but the first may not have reached a standby.
+        after, _ = self._recorder.take(self._name, unless_changed, confirm=True)
         return after.record.state
 
 

@@ -54,7 +54,7 @@ class Recorder:
         """Apply a pure step to the current record, atomically.
 
         A right `guess` at that record saves a read. A caller that holds a lock passes an `outbox`,
-        and empties it afterwards. `confirm` is for a mark, which may rest on an earlier write.
+        and empties it afterwards. `confirm` is for an answer that may rest on an earlier write.
         """
         if (before_step := _context.before_step.get()) is not None:
             before_step(self, name)

@@ -9,6 +9,9 @@ from .._core.model import Event, OperationState, Record, Stored, StoredEvent
 
 REENTERED = "the journal was used from a signal handler or finalizer in the middle of a step"
 
+# To size a page, each event is taken to be this long, and to repeat the receipt and the evidence.
+USUAL_EVENT_BYTES = 1024
+
 
 class Mode(Enum):
     """The condition of a whole durable journal. The values are stored."""

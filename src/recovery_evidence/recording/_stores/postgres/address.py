@@ -55,7 +55,9 @@ def _parse(url: str) -> dict[str, str]:
     with suppress(ProgrammingError, UnicodeError):
         if _URL.fullmatch(url):
             settings = {key: str(value) for key, value in conninfo_to_dict(url).items()}
-            if re.fullmatch(r"[0-9,]*", settings.get("port", "")):
+            # An "&" in the place of "?" leaves the options in a part that messages show.
+            shown = " ".join(settings.get(key, "") for key in ("user", "host", "dbname"))
+            if re.fullmatch(r"[0-9,]*", settings.get("port", "")) and "password=" not in shown:
                 return settings
     raise ValueError(
         "url: expected postgresql://user:password@host:port/database?option=value, "

@@ -5,15 +5,15 @@ from collections.abc import Iterable, Mapping
 
 from ...._bounds import MAX_BATCH_BYTES, MAX_BATCH_ROWS
 from .. import rows
-from ..protocol import Entry
+from ..protocol import USUAL_EVENT_BYTES, Entry
 from .format import EVENT_COLUMNS, HEAD, OPERATION_COLUMNS, Sql, gated
 
 _OPERATIONS, _EVENTS = ", ".join(OPERATION_COLUMNS), ", ".join(EVENT_COLUMNS)
 
-# A guess that takes no reading of long values: each event may repeat the receipt and the evidence.
-_SIZE = (
-    "(coalesce(octet_length(receipt), 0) + coalesce(octet_length(evidence), 0)) * (1 + revision)"
-)
+# A guess that takes no reading of long values.
+_SIZE = f"""(1 + revision) * (
+    {USUAL_EVENT_BYTES} + coalesce(octet_length(receipt), 0) + coalesce(octet_length(evidence), 0)
+)"""
 
 
 def _page(condition: str) -> str:

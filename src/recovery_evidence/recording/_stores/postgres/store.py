@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import partial
 from typing import Any, NoReturn, TypeVar
 
-from ...._bounds import MAX_BATCH_ROWS, MAX_CONNECTIONS, MAX_COUNT_WAIT_SECONDS, MAX_SCHEMA_BYTES
+from ...._bounds import MAX_BATCH_ROWS, MAX_BULK_WAIT_SECONDS, MAX_CONNECTIONS, MAX_SCHEMA_BYTES
 from ...._checks import check_text
 from ... import _process
 from ..._core.machine import MAYBE_LOST, NEW
@@ -105,7 +105,7 @@ class PostgresStore:
                 for row in connection.run(self._sql.counts)
             }
 
-        return self._use(count, MAX_COUNT_WAIT_SECONDS)
+        return self._use(count, MAX_BULK_WAIT_SECONDS)
 
     # Writing.
 
@@ -223,7 +223,7 @@ class PostgresStore:
                         )
             return list(entries.values())
 
-        return self._use(read)
+        return self._use(read, MAX_BULK_WAIT_SECONDS if histories else None)
 
     def standing(self) -> Standing:
         return self._use(self._standing)
@@ -251,8 +251,11 @@ class PostgresStore:
 
     def fill(self, copy_id: str | None, entries: list[Entry]) -> bool:
         values = {"copy_id": copy_id, "synced": True, **fill_values(entries)}
-        row = self._use(lambda c: self._write(c, self._bulk.fill, [Mode.FILLING], **values))
-        return bool(row["is_stored"])
+
+        def write(connection: Connection) -> rows.Row:
+            return self._write(connection, self._bulk.fill, [Mode.FILLING], **values)
+
+        return bool(self._use(write, MAX_BULK_WAIT_SECONDS)["is_stored"])
 
     # Shared.
 

@@ -12,7 +12,17 @@ from ... import _process
 from ..._core.machine import MAYBE_LOST, NEW
 from ..._core.model import Event, OperationState, Record, Stored, StoredEvent
 from .. import rows
-from ..protocol import OPEN_MODES, WHY_CLOSED, Entry, Mode, Standing, new_step_id, stamp, takes_step
+from ..protocol import (
+    OPEN_MODES,
+    USUAL_EVENT_BYTES,
+    WHY_CLOSED,
+    Entry,
+    Mode,
+    Standing,
+    new_step_id,
+    stamp,
+    takes_step,
+)
 from . import bulk, inline
 from . import format as sql
 from .file import JournalFile
@@ -120,7 +130,8 @@ class SqliteStore:
                     raise self._file.error("its list of names is corrupt")
                 events = self._events(db, row) if histories else []
                 entries.append(Entry(row["name"], self._decode(db, row), events))
-                size += (len(row["receipt"] or "") + len(row["evidence"] or "")) * (1 + len(events))
+                texts = len(row["receipt"] or "") + len(row["evidence"] or "")
+                size += (1 + len(events)) * (USUAL_EVENT_BYTES + texts)
                 if len(entries) == MAX_BATCH_ROWS or size > MAX_BATCH_BYTES:
                     break
         return entries
