@@ -146,7 +146,14 @@ def new_step_id() -> int:
     return int.from_bytes(os.urandom(8)) >> 1  # 63 bits, the most that SQL's integers hold
 
 
-def stamp(before: Stored, record: Record, event: Event, step_id: int, now: float) -> Stored:
+def stamp(
+    before: Stored,
+    record: Record,
+    event: Event,
+    step_id: int,
+    now: float,
+    seen_synced: bool = False,
+) -> Stored:
     """What a swap gives back."""
     claimed_at = now if event.name == "started" else before.claimed_at
-    return Stored(record, before.steps + 1, step_id, claimed_at, now, now)
+    return Stored(record, before.steps + 1, step_id, claimed_at, now, now, seen_synced)

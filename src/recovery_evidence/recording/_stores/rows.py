@@ -83,13 +83,14 @@ def details_of(record: Record) -> str | None:
     facts = record.promised_facts
     details = {
         "own_receipt": record.has_own_receipt,
-        "promised_facts": facts != ALL_FACTS and attrs.asdict(facts),
+        "promised_facts": None if facts == ALL_FACTS else attrs.asdict(facts),
         "voidable": record.voidable,
         "held_by": record.held_by,
         "voided_tokens": record.voided_tokens,
     }
-    unusual = {key: value for key, value in details.items() if value}
-    return json.dumps(unusual, separators=(",", ":")) if unusual else None
+    if not any(details.values()):
+        return None
+    return json.dumps({key: each for key, each in details.items() if each}, separators=(",", ":"))
 
 
 def to_stored(row: Row, read_at: float) -> Stored:

@@ -74,6 +74,7 @@ class Connection:
     """Each call ends by `deadline`, a time on the monotonic clock, which its user may move."""
 
     _pg: PGconn
+    _replies: selectors.BaseSelector
 
     def __init__(self) -> None:
         self.deadline = 0.0
@@ -106,6 +107,8 @@ class Connection:
             raise Unreachable(_one_line(pg.error_message.decode(errors="replace")))
         pg.nonblocking = 1
         pg.notice_handler = partial(_note_cancelled_wait, self._unreplicated)
+        self._replies = _Selector()
+        self._replies.register(pg.socket, _READ)
         self._is_open = True
 
     def close(self) -> None:
@@ -133,7 +136,8 @@ class Connection:
 
     def run(self, statement: Statement, **values: object) -> Rows:
         pg, name, formats = self._pg, statement.name, statement.formats
-        data = [_encode(values[each]) for each in statement.parameters]
+        given = map(values.__getitem__, statement.parameters)
+        data = [None if each is None else str(each).encode() for each in given]
         if name is None:
             send = partial(pg.send_query_params, statement.text, data, None)
         else:
@@ -154,7 +158,7 @@ class Connection:
                 pg.consume_input()
             while True:
                 while pg.is_busy():
-                    _wait(pg, _READ, self.deadline)
+                    _select(self._replies, self.deadline)
                     pg.consume_input()
                 if (result := pg.get_result()) is None:
                     break
@@ -174,8 +178,12 @@ class Connection:
 def _wait(pg: PGconn, events: int, deadline: float) -> None:
     with _Selector() as selector:
         selector.register(pg.socket, events)
-        if not selector.select(deadline - time.monotonic()):
-            raise Lost("the server did not answer in time")
+        _select(selector, deadline)
+
+
+def _select(selector: selectors.BaseSelector, deadline: float) -> None:
+    if not selector.select(deadline - time.monotonic()):
+        raise Lost("the server did not answer in time")
 
 
 def _note_cancelled_wait(seen: list[bool], notice: PGresult) -> None:
@@ -201,10 +209,6 @@ def _fault(result: PGresult, is_broken: bool) -> Fault:
 
 def _one_line(text: str) -> str:
     return " ".join(text.split())
-
-
-def _encode(value: object) -> bytes | None:
-    return None if value is None else str(value).encode()
 
 
 def _decode(result: PGresult) -> Rows:

@@ -48,10 +48,17 @@ EVENT_COLUMNS = {
 }
 _REQUIRED = {"step", "state", "marked", "happened", "changed_at", "event", "at", "host", "pid"}
 
+# An event shares its other columns with the record that is written beside it.
+EVENT_FIELDS = {
+    column: f"event_{column}"
+    for column in EVENT_COLUMNS
+    if column not in ("name", "revision", "step", "at")
+}
+
 # What each `{field}` of a statement is sent as.
 _PARAMETERS = {
     **OPERATION_COLUMNS,
-    **{f"event_{column}": kind for column, kind in EVENT_COLUMNS.items()},
+    **{field: EVENT_COLUMNS[column] for column, field in EVENT_FIELDS.items()},
     "after": "bytea",
     "before_step": "int8",
     "copy_id": "text",
@@ -129,17 +136,17 @@ def gated(changes: str, results: str, condition: str = "true") -> str:
 
 
 _OPEN = "EXISTS (SELECT FROM gate)"
-_NOW = "(SELECT now FROM gate)"
 _NEW_RECORD = {column: f"{{{column}}}" for column in OPERATION_COLUMNS} | {
-    "claimed_at": f"CASE {{event_event}} WHEN 'started' THEN {_NOW} ELSE {{claimed_at}} END",
-    "changed_at": _NOW,
+    "claimed_at": "CASE {event_event} WHEN 'started' THEN now ELSE {claimed_at} END",
+    "changed_at": "now",
 }
-_NEW_EVENT = {column: f"{{event_{column}}}" for column in EVENT_COLUMNS} | {"at": _NOW}
+_NEW_EVENT = {column: column for column in ("name", "revision", "step")} | {"at": "changed_at"}
+_NEW_EVENT |= {column: f"{{{field}}}" for column, field in EVENT_FIELDS.items()}
 
 
 def _step(write: str, condition: str = "true") -> str:
     return gated(
-        f"""written AS ({write} RETURNING changed_at),
+        f"""written AS ({write} RETURNING name, revision, step, changed_at),
         noted AS (
             INSERT INTO {{schema}}.events ({", ".join(_NEW_EVENT)})
             SELECT {", ".join(_NEW_EVENT.values())} FROM written
@@ -156,8 +163,8 @@ _INSERT = _step(
 )
 _ASSIGNMENTS = ", ".join(f"{key} = {value}" for key, value in _NEW_RECORD.items() if key != "name")
 _UPDATE = _step(
-    f"""UPDATE {{schema}}.operations SET {_ASSIGNMENTS}
-    WHERE name = {{name}} AND step = {{before_step}} AND {_OPEN}"""
+    f"""UPDATE {{schema}}.operations SET {_ASSIGNMENTS} FROM gate
+    WHERE name = {{name}} AND step = {{before_step}}"""
 )
 
 

@@ -82,8 +82,10 @@ class Pool:
         slots, seconds = self._own_slots(), seconds or MAX_SERVER_WAIT_SECONDS
         persist = partial(self._persist, work, time.monotonic() + seconds, seconds)
         for slot in slots:
-            with suppress(_Taken):
+            try:
                 return slot.hold(0, persist)
+            except _Taken:
+                continue
         return _jitter.choice(slots).hold(seconds, persist)
 
     def _persist(

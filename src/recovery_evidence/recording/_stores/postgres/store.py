@@ -3,21 +3,21 @@
 import math
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator
-from functools import partial
+from functools import cache, partial
 from typing import Any, NoReturn, TypeVar
 
 from ...._bounds import MAX_BATCH_ROWS, MAX_BULK_WAIT_SECONDS, MAX_CONNECTIONS, MAX_SCHEMA_BYTES
 from ...._checks import check_text
 from ... import _process
 from ..._core.machine import MAYBE_LOST, NEW
-from ..._core.model import Event, OperationState, Record, Stored, StoredEvent
+from ..._core.model import Event, EventName, OperationState, Record, Stored, StoredEvent
 from ..._errors import JournalError
 from .. import rows
 from ..protocol import OPEN_MODES, WHY_CLOSED, Entry, Mode, Standing, new_step_id, stamp, takes_step
 from .address import Address
 from .bulk import BulkSql, fill_values
 from .connection import Connection, Fault, Rows, Statement
-from .format import Sql
+from .format import EVENT_FIELDS, Sql
 from .pool import Pool
 from .schema import check_format, find_or_create, in_transaction
 
@@ -117,11 +117,10 @@ class PostgresStore:
         step_id = new_step_id()
         values = _values(name, stamp(before, record, event, step_id, 0.0), event)
         values |= {"before_step": before.step_id, "synced": synced, "not_after": math.inf}
-        statement, modes = self._sql.update, [mode for mode in Mode if takes_step(mode, event)]
+        statement, is_new = self._sql.update, None
         if before.changed_at is None:  # an unknown name, whose record depends on the mode
-            is_new = before.record.state is OperationState.READY
-            statement, modes = self._sql.insert, [m for m in modes if (m is Mode.LIVE) is is_new]
-        was_sent = False
+            statement, is_new = self._sql.insert, before.record.state is OperationState.READY
+        modes, was_sent = _modes_for(event.name, is_new), False
 
         def write(connection: Connection) -> float | None:
             nonlocal was_sent
@@ -139,7 +138,7 @@ class PostgresStore:
 
         if (now := self._use(write)) is None:
             return None
-        return stamp(before, record, event, step_id, now)._replace(seen_synced=synced)
+        return stamp(before, record, event, step_id, now, seen_synced=synced)
 
     def confirm(self, name: str, stored: Stored) -> bool:
         def confirm(connection: Connection) -> bool:
@@ -188,7 +187,7 @@ class PostgresStore:
         self, connection: Connection, statement: Statement, modes: Iterable[Mode], **values: object
     ) -> rows.Row:
         """Run a statement that changes nothing unless the journal is in one of these modes."""
-        values["modes"] = "{" + ",".join(str(mode.value) for mode in modes) + "}"
+        values["modes"] = _as_array(tuple(modes))
         row = self._ask(connection, statement, **values)
         if row["failed_over"] is None:  # so far, every writer has trusted failovers
             in_transaction(connection, partial(self._store_first_timeline, connection))
@@ -282,8 +281,20 @@ class PostgresStore:
 def _values(name: str, after: Stored, event: Event) -> dict[str, Any]:
     """The parameters of a step. The server fills in its time."""
     noted = StoredEvent(event, event.late or after.record.claim, 0.0, _process.host, _process.pid)
-    columns = rows.from_event(name, after.steps, noted) | {"step": after.step_id}
-    return rows.from_stored(name, after) | {f"event_{key}": each for key, each in columns.items()}
+    columns = rows.from_event(name, after.steps, noted)
+    return rows.from_stored(name, after) | {field: columns[c] for c, field in EVENT_FIELDS.items()}
+
+
+@cache
+def _modes_for(event: EventName, is_new: bool | None) -> tuple[Mode, ...]:
+    """Those in which a step may be taken. An unknown name is new in a live journal alone."""
+    modes = [mode for mode in Mode if takes_step(mode, Event(event))]
+    return tuple(mode for mode in modes if is_new in (None, mode is Mode.LIVE))
+
+
+@cache
+def _as_array(modes: tuple[Mode, ...]) -> str:
+    return "{" + ",".join(str(mode.value) for mode in modes) + "}"
 
 
 def _check_takes_writes(head: rows.Row, modes: Collection[Mode]) -> None:
