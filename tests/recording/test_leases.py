@@ -202,7 +202,7 @@ def test_a_fact_that_could_not_be_stored_raises_and_is_stored_next_time(journal,
     assert operation.evidence.cleanup == LEAKY
 
 
-def test_the_latest_attempts_last_receipt_is_the_one_that_is_kept(operation):
+def test_under_a_lease_the_latest_attempts_last_receipt_is_the_one_that_is_kept(operation):
     earlier, owner = expired(operation), expired(operation, marked=True)
     for each, text in ((earlier, "declined"), (owner, "pending"), (owner, "paid"), (earlier, "no")):
         each.attempt.set_receipt(text)

@@ -70,7 +70,7 @@ class Model:
         if self.holds(owner):
             self.marked, self.happened, self.receipt = True, True, text
         elif self.state != "completed":
-            self.receipt = text if owner is self.latest else self.receipt or text
+            self.receipt = text if owner is self.latest and owner.lease else self.receipt or text
             self.late(owner, happened=True, clean=False)
 
     def leak(self, owner):

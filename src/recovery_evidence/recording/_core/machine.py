@@ -306,10 +306,12 @@ def _late(record: Record, event: Event, news: InterruptionEvidence) -> Step:
     latest = record.claim or owner  # the journal may have forgotten the name
     is_latest = latest.token == owner.token
     is_own_receipt = is_latest and event.text is not None
+    # The first receipt stays. But an owner that is only slow goes on as if it held its attempt.
+    replaces = record.receipt is None or (is_own_receipt and owner.lease_seconds is not None)
     after = record._replace(
         claim=latest,
         known_committed=record.known_committed or event.name in ("late_receipt", "late_success"),
-        receipt=event.text if is_own_receipt or record.receipt is None else record.receipt,
+        receipt=event.text if replaces else record.receipt,
         has_own_receipt=record.has_own_receipt or is_own_receipt,
     )
     if record.state is OperationState.WITHDRAWN:
