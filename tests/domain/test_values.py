@@ -121,7 +121,7 @@ def test_items_are_checked_too():
         (CAUSE, "stack", ("x" * 256,), ("x" * 257,), "0 to 256 characters, got 257"),
         (EVIDENCE, "causes", (CAUSE,) * 16, (CAUSE,) * 17, "at most 16 items, got 17"),
     ],
-    ids=lambda value: ascii(value)[:16],
+    ids=lambda value: type(value).__name__,
 )
 def test_a_bound_is_accepted_and_one_past_it_is_refused(value, field, at, past, expected):
     assert getattr(attrs.evolve(value, **{field: at}), field) == at

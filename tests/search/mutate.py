@@ -79,7 +79,8 @@ def mutmut_survivors(folder, patterns):
         if any(fnmatch(name, pattern) for pattern in patterns)
     }
     if not exit_codes or None in exit_codes.values() or not tests_pass(folder / "mutants"):
-        sys.exit(f"mutmut did not finish, or the tests fail unmutated:\n{result.stdout[-2000:]}")
+        output = result.stdout[-2000:] + result.stderr[-2000:]
+        sys.exit(f"mutmut did not finish, or the tests fail unmutated:\n{output}")
     print(len(exit_codes), "mutants from mutmut", flush=True)
     # 1 is a kill, and 0 a survivor. A timeout or a crash may be the machine's fault, so try again.
     for name in (name for name, code in exit_codes.items() if code != 1):
