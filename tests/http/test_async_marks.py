@@ -115,12 +115,8 @@ def test_a_task_cancelled_during_its_mark_leaves_the_operation_ready(run, rival,
 
 
 @pytest.mark.parametrize("run", AT_THE_FIRST_BYTE, indirect=True, ids=" on ".join)
-@pytest.mark.parametrize(
-    ("fails", "state", "commits"), [(True, QUARANTINED, 0), (False, COMPLETED, 1)]
-)
-def test_a_block_that_ends_during_a_mark_sends_only_if_it_succeeded(
-    run, rival, serve, operation, fails, state, commits
-):
+@pytest.mark.parametrize("fails", [True, False])
+def test_a_block_that_ends_during_a_mark_sends_nothing(run, rival, serve, operation, fails):
     server = serve()
 
     async def post(client):
@@ -142,7 +138,7 @@ def test_a_block_that_ends_during_a_mark_sends_only_if_it_succeeded(
                     raise OSError
 
     run(main)
-    assert (operation.state, server.commits) == (state, commits)
+    assert (operation.state, server.commits) == (QUARANTINED, 0)
 
 
 def test_a_block_that_ends_well_without_an_effect_leaves_the_operation_ready(run, operation):

@@ -175,6 +175,24 @@ def test_a_task_cancelled_during_a_write_ends_up_ready(path, sql_elsewhere, run,
     assert (journal.operation("a").state, len(journal.operation("a").history)) == (READY, 1)
 
 
+@pytest.mark.parametrize("is_cancelled", [True, False])
+def test_a_mark_that_the_blocks_end_overtakes_completes_nothing(path, sql_elsewhere, is_cancelled):
+    async def main():
+        async with operation.attempt(manual) as attempt:
+            sql_elsewhere("BEGIN IMMEDIATE")
+            marking = asyncio.create_task(attempt.abegin_effect())
+            await asyncio.wait([marking], timeout=0.05)
+            if is_cancelled:
+                marking.cancel()
+            sql_elsewhere("ROLLBACK")
+        return await asyncio.gather(marking, return_exceptions=True)
+
+    operation = SqliteJournal(path).operation("a")
+    (error,) = asyncio.run(main())
+    assert type(error) is (asyncio.CancelledError if is_cancelled else AttemptSealedError)
+    assert operation.state is READY
+
+
 def test_queued_steps_share_one_bound_on_a_locked_file(path, sql_elsewhere, monkeypatch):
     for module in (sqlite_file, _threads):
         monkeypatch.setattr(module, "MAX_LOCK_WAIT_SECONDS", 0.1)

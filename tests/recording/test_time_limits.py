@@ -237,6 +237,12 @@ def test_a_task_groups_single_error_is_retried(journal, operation):
     assert journal.retry_if()(ExceptionGroup("two", [group, KeyError()])) is False
 
 
+def test_so_is_that_of_a_group_inside_the_attempt(journal, operation):
+    group = fail(operation, marked=False, error=ExceptionGroup("tasks", [ConnectionError()]))
+    answers = [journal.retry_if(on)(group) for on in (OSError, ExceptionGroup, KeyError)]
+    assert answers == [True, True, False]
+
+
 @pytest.mark.parametrize("limit", [TimeLimitExceeded, gevent.Timeout])
 def test_a_time_limit_that_is_no_exception_is_retried_if_it_is_named(journal, operation, limit):
     error = fail(operation, marked=False, error=limit())

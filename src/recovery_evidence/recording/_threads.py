@@ -12,7 +12,7 @@ import threading
 import time
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Any, TypeVar
 
 from .._bounds import MAX_LOCK_WAIT_SECONDS
@@ -112,15 +112,17 @@ async def outlast(future: "Future[_T]") -> _T:
 
 
 async def _outlast_asyncio(future: "Future[Any]") -> None:
-    done, cancellation = asyncio.Event(), None
+    done = asyncio.Event()
     _wake_when_done(future, asyncio.get_running_loop().call_soon_threadsafe, done.set)
-    while not done.is_set():
-        try:
-            await done.wait()
-        except asyncio.CancelledError as error:
-            cancellation = cancellation or error
-    if cancellation is not None:
-        raise cancellation
+    try:
+        await done.wait()
+    except asyncio.CancelledError:
+        anyio = sys.modules.get("anyio")  # its scopes would cancel again at each turn of the loop
+        with anyio.CancelScope(shield=True) if anyio else nullcontext():
+            while not done.is_set():
+                with suppress(asyncio.CancelledError):
+                    await done.wait()
+        raise
 
 
 async def _outlast_trio(future: "Future[Any]") -> None:

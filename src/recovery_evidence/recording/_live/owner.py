@@ -131,30 +131,42 @@ class Owner:
         if not self._reference_was_read:
             self._escapes_void = True
         try:
-            closed = await self.nest.turns.take(partial(self._store_mark, mark), blocking)
+            closed = await self.nest.turns.take(partial(self._store_mark, mark, blocking), blocking)
+            # An awaited mark stands only once its task goes on, which a cancelled one never does.
+            if not (blocking or closed or (closed := self._find_closed())):
+                self._let_stand(mark)
+                closed = self._find_closed()  # an end in another thread may just have missed it
         except BaseException:
             self.refute(mark)  # the caller never got it, so its effect will not begin
             raise
         if closed is not None:
             closed._refuse_mark()
 
-    def _store_mark(self, mark: object, outbox: Outbox) -> "Owner | None":
-        """Gives the attempt that is no longer open, if one stands in the way."""
-        chain = self.chain()
-        for each in (self, *reversed(chain[:-1])):
-            if each.is_inherited or each.is_sealed:
-                return each
-        for each in chain:
+    def _store_mark(self, mark: object, stands: bool, outbox: Outbox) -> "Owner | None":
+        """Gives the attempt that is no longer open, if one is in the way."""
+        if closed := self._find_closed():
+            return closed
+        for each in self.chain():
             each.was_marked = True
             if each._untold:
                 each._tell_facts(outbox)
             voidable = each is self and self._voidable
             each._take(partial(each._ask_for_mark, voidable), outbox, confirm=True)
-        for each in chain:
+        if stands:
+            self._let_stand(mark)
+        return None
+
+    def _find_closed(self) -> "Owner | None":
+        for each in (self, *reversed(self.nest.outers)):
+            if (each.is_inherited or each.is_sealed) and (each is self or not each.has_completed):
+                return each
+        return None
+
+    def _let_stand(self, mark: object) -> None:
+        for each in self.chain():
             if each is not self:
                 each._escapes_void = True
             each._marks.add(mark if len(each._marks) < MAX_STANDING_MARKS else _BEYOND_REFUTING)
-        return None
 
     def _ask_for_mark(self, voidable: bool, stored: Stored) -> Step:
         return machine.mark(stored.record, self.claim, voidable)
