@@ -133,6 +133,14 @@ def test_status_counts_and_names_the_oldest_held_operations_owner(journal, place
     assert 4 * DAY <= data["oldest_held"]["age_seconds"] < 4 * DAY + 600
 
 
+def test_status_shows_a_release_that_was_forgotten(journal, cli):
+    journal.restored()
+    assert "until `release`" in cli("status")
+    assert "until `release`" in json.loads(cli("status", "--json"))["closed"]
+    journal.release()
+    assert json.loads(cli("status", "--json"))["closed"] is None
+
+
 def test_status_is_1_past_a_lease_and_ends_no_lease(journal, cli):
     Worker(journal.operation("alive"), lease=3600)
     cli("status")

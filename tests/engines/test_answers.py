@@ -1,8 +1,10 @@
 """What both adapters read from a task's error. These tests need no engine."""
 
+import asyncio
 import contextvars
 from contextlib import contextmanager
 
+import anyio
 import pytest
 
 from recovery_evidence import intent_digest
@@ -174,6 +176,34 @@ def test_the_steps_of_a_task_group_are_retried_if_each_may_be(journal):
     assert answer(journal, ExceptionGroup("tasks", [*errors, KeyError()])).action is LEAVE
 
 
+def test_on_is_asked_about_the_only_error_of_a_group_inside_the_attempt(journal, operation):
+    error = fail(operation, marked=False, error=ExceptionGroup("tasks", [ConnectionError()]))
+    assert [answer(journal, error, on).action for on in (OSError, KeyError)] == [RETRY, FAIL]
+
+
+@pytest.mark.parametrize("wrapper", list(WRAPPERS.values())[:3], ids=list(WRAPPERS)[:3])
+@pytest.mark.parametrize("library", ["asyncio", "anyio on asyncio", "anyio on trio"])
+def test_on_is_asked_about_a_timeout_around_the_attempt(library, wrapper):
+    async def wait():
+        async with journal.operation("charge").attempt(manual):
+            await anyio.sleep(60)
+
+    async def main():
+        if library == "asyncio":
+            return await asyncio.wait_for(wait(), 0.01)
+        with anyio.fail_after(0.01):
+            await wait()
+
+    journal = MemoryJournal()
+    error = wrapper(caught(lambda: anyio.run(main, backend=library.split()[-1])))
+    assert [answer(journal, error, on).action for on in (TimeoutError, KeyError)] == [RETRY, FAIL]
+
+
+def test_an_error_that_stands_for_a_cancellation_is_left_alone(journal, operation):
+    error = wrap(fail(operation, marked=False, error=asyncio.CancelledError()))
+    assert answer(journal, error) == (LEAVE, error, None)
+
+
 SUCCESSORS = {
     "none": (lambda operation: None, RETRY),
     "failed before its mark": (lambda operation: fail(operation, marked=False), RETRY),
@@ -184,7 +214,9 @@ SUCCESSORS = {
 }
 
 
-@pytest.mark.parametrize("then", ["marks", "marks through an SDK", "returns", "fails"])
+@pytest.mark.parametrize(
+    "then", ["marks", "marks through an SDK", "in a group", "returns", "fails"]
+)
 @pytest.mark.parametrize(("successor", "expected"), SUCCESSORS.values(), ids=SUCCESSORS)
 def test_a_fenced_owner_follows_its_successor(successor, expected, then):
     """Being fenced is no fault of the task's, so `on` is not asked."""
@@ -200,6 +232,8 @@ def test_a_fenced_owner_follows_its_successor(successor, expected, then):
             require_attempt().begin_effect()
         elif then == "marks through an SDK":
             raise wrap(caught(require_attempt().begin_effect))
+        elif then == "in a group":
+            raise ExceptionGroup("tasks", [caught(require_attempt().begin_effect)])
         elif then == "fails":
             raise SdkError
 

@@ -181,8 +181,8 @@ def test_no_warning_where_the_silence_is_explained(client, serve, journal, caplo
 
 
 def test_what_watch_returns_has_a_public_name(client):
-    assert isinstance(client.watch(), client.adapter.HttpWatcher)
-    assert pickle.loads(pickle.dumps(client.adapter.HttpWatcher)) is HttpWatcher
+    assert isinstance(client.watch(), HttpWatcher)
+    assert pickle.loads(pickle.dumps(HttpWatcher)) is HttpWatcher
     assert HttpWatcher.__module__ == "recovery_evidence.adapters"
 
 

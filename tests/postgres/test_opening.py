@@ -65,6 +65,7 @@ def test_a_bad_url(refused, url):
         " postgresql://me:{}@127.0.0.1/shop",
         "sqlite:///payments.db",
         "dbname=shop",
+        "application_name=shop",
         "connect_timeout=3 password = {}",
     ],
 )

@@ -13,7 +13,8 @@ import uuid
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from functools import wraps
-from typing import Any, Literal, NamedTuple, TypedDict
+from typing import Annotated, Any, Literal, NamedTuple, TypedDict
+from zoneinfo import ZoneInfo
 
 import attrs
 import cattrs
@@ -171,6 +172,7 @@ def test_a_return_completes_with_or_without_a_mark_and_is_replayed(once, operati
         (tuple[int, ...], (1, 2), "[1,2]"),
         (set[int], {1}, "[1]"),
         (Literal["a"], "a", '"a"'),
+        (Annotated[list[Literal[1]] | None, Opaque()], [1], "[1]"),
         (Colour, Colour.RED, '"red"'),
         (Pair, Pair(1, "a"), '[1,"a"]'),
         (Totals, {"count": 1}, '{"count":1}'),
@@ -188,7 +190,18 @@ def test_the_return_annotation_picks_the_stored_form(annotation, value, receipt)
 
 
 @pytest.mark.parametrize(
-    "annotation", [Opaque, list[Opaque], HoldsOpaque, socket.socket, Iterator[int], "Missing"]
+    "annotation",
+    [
+        Opaque,
+        list[Opaque],
+        HoldsOpaque,
+        socket.socket,
+        Iterator[int],
+        "Missing",
+        Opaque | None,
+        tuple[Opaque, ...],
+        dict[str, set[Opaque]],
+    ],
 )
 def test_a_type_that_cannot_be_stored_is_refused_before_anything_runs(annotation):
     journal, calls = MemoryJournal(), []
@@ -202,6 +215,12 @@ def test_a_result_is_stored_though_it_does_not_compare_equal_to_its_copy():
     first, replayed = read(), read()
     assert replayed is not first
     assert repr(list(replayed.values)) == "[1.5, nan]"
+
+
+def test_a_time_in_the_hour_that_the_clocks_repeat_is_stored():
+    time = datetime.datetime(2026, 10, 25, 2, 30, tzinfo=ZoneInfo("Europe/Berlin"))
+    now = MemoryJournal().once(named)(returning(datetime.datetime, time))
+    assert now().timestamp() == now().timestamp() == time.timestamp()
 
 
 def test_a_time_limit_that_lands_in_the_converter_loses_no_result():

@@ -12,7 +12,8 @@ import botocore.exceptions
 import pytest
 
 from recovery_evidence import InterruptionKind
-from recovery_evidence.adapters.botocore import HttpWatcher, watch
+from recovery_evidence.adapters import HttpWatcher
+from recovery_evidence.adapters.botocore import watch
 from recovery_evidence.recording import AttemptSealedError
 from tests.support import python
 from tests.support.fault_server import Proxy

@@ -89,7 +89,8 @@ def _add_ways_out(add: _Add) -> None:
     found = parser.add_mutually_exclusive_group(required=True)
     found.add_argument("--committed", action="store_true", help="the effect happened")
     found.add_argument("--not-committed", action="store_true", help="it did not, and cannot now")
-    parser.add_argument("--receipt", help="the outside system's reference, with --committed")
+    text = "with --committed: the outside system's reference, or a `once` function's stored result"
+    parser.add_argument("--receipt", help=text)
 
     _add_name(add("withdraw", _operator.withdraw, "give an operation up for good", _IF_UNCHANGED))
     text = "end expired leases, and complete quarantines that have their own receipt"

@@ -21,7 +21,7 @@ from ..recording import (
     QuarantinedError,
     WithdrawnError,
 )
-from ..recording._for_adapters import aftermaths, ended_an_attempt
+from ..recording._for_adapters import aftermaths, cancellation_behind, ended_an_attempt, matches
 
 On = type[BaseException] | tuple[type[BaseException], ...] | Callable[[Exception], bool]
 
@@ -65,9 +65,11 @@ class Judge:
         except JournalError as trouble:
             return Answer(Action.WAIT, trouble)
 
-    def _read(self, error: BaseException, seen: set[int]) -> Answer:
+    def _read(self, error: BaseException, seen: set[int], is_inside: bool = False) -> Answer:
+        """`is_inside` is for a member of a group that ended an attempt."""
         chain = _unwrap(error, seen)
         ended = next(filter(ended_an_attempt, chain), None)
+        is_inside = is_inside or ended is not None
         attempts = [] if ended is None else aftermaths(self.journal, ended)
         for refusal, is_latest, _ in attempts:
             if refusal is not None:
@@ -80,20 +82,29 @@ class Judge:
 
         # Each operation that the task entered is ready. One that it could not enter may not be.
         word = next(filter(_is_a_journals_word, chain), None)
-        if word is not None and (ended is None or not isinstance(word, AttemptSealedError)):
+        if word is not None and not (is_inside and isinstance(word, AttemptSealedError)):
             return self._take_at_its_word(word)
-        members = [self._read(each, seen) for each in _members(chain[-1]) if id(each) not in seen]
+        members = [
+            self._read(each, seen, is_inside)
+            for each in _members(chain[-1])
+            if id(each) not in seen
+        ]
         worst = min(members, key=_urgency, default=Answer(Action.LEAVE, error))
         if worst.action in (Action.FAIL, Action.WAIT):
             return worst
-        if word is not None and not attempts:  # a lost first claim leaves no trace of its attempt
+        if word is not None and not attempts:
+            # The group around it will judge, or a lost first claim left no trace of its attempt.
             return Answer(Action.RETRY, error)
         if ended is None or not attempts:
             return Answer(worst.action, error)
         if any(each.was_fenced for each in attempts):
             return Answer(Action.RETRY, error)
         # `retry_if` looks through one wrapper, and no further.
-        return Answer(self._ask_on(error if ended in chain[:2] else ended), error)
+        wrappers = chain[: chain.index(ended)]
+        if wrappers and not isinstance(ended, Exception):  # a cancellation counts as its timeout
+            is_timeout = cancellation_behind(wrappers[-1]) is ended
+            return Answer(self._ask_on(wrappers[-1]) if is_timeout else Action.LEAVE, error)
+        return Answer(self._ask_on(error if len(wrappers) < 2 else ended), error)
 
     def _take_at_its_word(self, word: BaseException) -> Answer:
         """A refusal says all that matters, whichever journal gave it."""
@@ -119,7 +130,7 @@ class Judge:
         def ask(judged: Exception) -> bool:
             nonlocal was_asked
             was_asked = True
-            return isinstance(judged, on) if isinstance(on, (type, tuple)) else on(judged)
+            return matches(on, judged) if isinstance(on, (type, tuple)) else on(judged)
 
         if self.journal.retry_if(ask)(error):
             return Action.RETRY
@@ -148,7 +159,7 @@ def _unwrap(error: BaseException, seen: set[int]) -> list[BaseException]:
     chain = [error]
     while True:
         seen.add(id(last := chain[-1]))
-        inner = last.__cause__
+        inner = cancellation_behind(last) or last.__cause__
         if inner is None and isinstance(last.__context__, JournalError):
             inner = last.__context__
         if inner is None or id(inner) in seen or _members(last):

@@ -14,7 +14,7 @@ from ._http import Hook, Hop, HttpWatcher, Outgoing, class_version, is_unpatched
 with needs_extra("aiohttp"):
     import aiohttp
 
-__all__ = ["HttpWatcher", "watch"]
+__all__ = ["watch"]
 
 _Request = aiohttp.ClientRequest | aiohttp.TraceRequestHeadersSentParams
 _CHALLENGES = (401, 407)

@@ -31,7 +31,7 @@ with needs_extra("botocore"):
 
     from ._urllib3 import hook_manager, sending, watch_body
 
-__all__ = ["HttpWatcher", "watch"]
+__all__ = ["watch"]
 
 _CALL = "recovery_evidence"  # our key in the context that botocore keeps for each call
 _TIMED_OUT = ("RequestTimeout", "RequestTimeoutException")  # a 408, which AWS sends as a 400

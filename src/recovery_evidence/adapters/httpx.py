@@ -34,7 +34,7 @@ elif find_spec("httpx2") is None:
     with needs_extra("httpx", "httpx2"):
         import httpx
 
-__all__ = ["HttpWatcher", "watch"]
+__all__ = ["watch"]
 
 _FIRST_BYTE = ("http11.send_request_headers.started", "http2.send_request_headers.started")
 _READS, _ASYNC_READS = ("iter_bytes", "iter_raw"), ("aiter_bytes", "aiter_raw")

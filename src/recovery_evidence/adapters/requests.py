@@ -29,7 +29,7 @@ with needs_extra("requests"):
 
     from ._urllib3 import hook_manager, sending, watch_body
 
-__all__ = ["HttpWatcher", "watch"]
+__all__ = ["watch"]
 
 # The last hop in this context that was answered with a redirect.
 _redirect: ContextVar[tuple[Hop, requests.PreparedRequest] | None] = ContextVar(

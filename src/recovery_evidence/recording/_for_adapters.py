@@ -14,6 +14,10 @@ from ._live.attempt import Attempt, owner_of
 
 _T = TypeVar("_T")
 
+# How `retry_if` reads an error, for the engines to read it alike.
+cancellation_behind = raised.cancellation_behind
+matches = raised.matches
+
 
 def watchers_of(attempt: Attempt) -> tuple[object, ...]:
     """Every watcher that the attempt was given."""

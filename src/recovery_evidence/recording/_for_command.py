@@ -38,7 +38,11 @@ def looks(journal: Journal, state: OperationState | None, prefix: str = "") -> I
 
 def why_closed(journal: Journal) -> str | None:
     """Why the journal takes no steps, or None if it does."""
-    return journal._recorder.why_closed()
+    return journal._recorder.standing().why_closed
+
+
+def awaits_release(journal: Journal) -> bool:
+    return journal._recorder.standing().awaits_release
 
 
 def move(journal: Journal, location: str, **options: Any) -> bool:

@@ -16,7 +16,7 @@ DEFAULT_SCHEMA = "recovery_evidence"
 # Each of these would otherwise become the name of a new, empty file, password and all. A `Path`
 # turns a URL's two slashes into one.
 _MEANT_FOR_A_SERVER = re.compile(
-    r"://|^postgres(ql)?:/"
+    r"://|^postgres(ql)?:/|^\s*[a-z_]+\s*=[^/.]*$"
     r"|(^|\s)(host|hostaddr|port|dbname|user|password|passfile|service|sslmode|options)\s*="
 )
 

@@ -135,8 +135,8 @@ class Recorder:
     def release(self) -> None:
         cast(DurableStore, self._store).change_mode(Mode.LIVE, OPEN_MODES)
 
-    def why_closed(self) -> str | None:
-        return cast(DurableStore, self._store).standing().why_closed
+    def standing(self) -> Standing:
+        return cast(DurableStore, self._store).standing()
 
     def pages(
         self, state: OperationState | None, start: str, *, histories: bool = False
@@ -150,7 +150,7 @@ class Recorder:
 
         `open_target` is told whether it may create the target, which must then be born FILLING.
         """
-        ours = cast(DurableStore, self._store).standing()
+        ours = self.standing()
         if problem := moving.why_no_source(ours):
             raise moving.refusal(self.location, problem)
         try:

@@ -57,21 +57,16 @@ def _read_on(on: ErrorTypes | Hook) -> tuple[Callable[[Any], bool], tuple[type, 
         if not (isinstance(each, type) and issubclass(each, BaseException)):
             raise TypeError(f"on: expected exception types or a hook, got {each!r}")
     named = tuple(each for each in types if each is not BaseException)
-    return lambda error: isinstance(error, types), named
+    return partial(raised.matches, types), named
 
 
 def _find_links(error: BaseException, named: tuple[type, ...]) -> tuple[BaseException, _Links]:
     """The exception to show to `on`, and the attempts that it ended."""
-    if (links := raised.links(error)) or (only := _only_member(error)) is error:
+    if (links := raised.links(error)) or (only := raised.only_member(error)) is error:
         if not _is_failure(error, named):
             return error, ()
         return error, links or _links_of_cause(error, named)
     return _find_links(only, named)  # a task group wraps even a single error
-
-
-def _only_member(error: BaseException) -> BaseException:
-    is_single = isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1
-    return error.exceptions[0] if is_single else error  # type: ignore[attr-defined]
 
 
 def _is_failure(error: BaseException, named: tuple[type, ...]) -> bool:
@@ -89,15 +84,8 @@ def _links_of_cause(error: BaseException, named: tuple[type, ...]) -> _Links:
     cause = error.__cause__
     if cause is not None and _is_failure(cause, named):
         return raised.links(cause)
-    # The timeouts of asyncio, anyio and trio cancel the block, and then raise an error of their
-    # own. That cancellation is over.
-    if isinstance(error, TimeoutError) or type(error).__name__ == "TooSlowError":
-        cause = cause or error.__context__
-        while cause is not None and not raised.links(cause) and _only_member(cause) is not cause:
-            cause = _only_member(cause)
-        if cause is not None and type(cause).__name__ in ("CancelledError", "Cancelled"):
-            return raised.links(cause)
-    return ()
+    cancellation = raised.cancellation_behind(error)
+    return () if cancellation is None else raised.links(cancellation)
 
 
 def _is_ready(recorder: Recorder, links: _Links) -> bool:

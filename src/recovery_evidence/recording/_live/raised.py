@@ -33,6 +33,28 @@ def kind_of(error: BaseException) -> InterruptionKind:
     return InterruptionKind.TIMEOUT if isinstance(error, TimeoutError) else InterruptionKind.ERROR
 
 
+def only_member(error: BaseException) -> BaseException:
+    """A task group wraps even a single error. Any other error is given back as it is."""
+    if isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
+        return error.exceptions[0]
+    return error
+
+
+def matches(types: type | tuple[type, ...], error: BaseException) -> bool:
+    member = only_member(error)
+    return isinstance(error, types) or (member is not error and matches(types, member))
+
+
+def cancellation_behind(error: BaseException) -> BaseException | None:
+    """The timeouts of asyncio, anyio and trio cancel a block, and then raise their own error."""
+    if not (isinstance(error, TimeoutError) or type(error).__name__ == "TooSlowError"):
+        return None
+    cause = error.__cause__ or error.__context__
+    while cause is not None and not links(cause) and only_member(cause) is not cause:
+        cause = only_member(cause)
+    return cause if type(cause).__name__ in ("CancelledError", "Cancelled") else None
+
+
 def carried_evidence(errors: Iterable[BaseException]) -> Iterator[InterruptionEvidence]:
     """From every `Interrupted` among the errors, their explicit causes and their groups."""
     pending, seen = list(errors), set()

@@ -2,10 +2,12 @@
 
 import dataclasses
 import inspect
+import itertools
 import json
 import operator
 import typing
 from collections.abc import Callable, Mapping
+from datetime import datetime
 from decimal import Decimal
 from functools import cache, partial
 from types import NoneType, SimpleNamespace
@@ -41,16 +43,29 @@ def form_of(function: Callable[..., Any], converter: Converter | None) -> Form:
     if result is str:
         return Form(_as_text, _as_text)
     is_alike = operator.eq if result is Any else None if converter else _is_alike
+    needed = [result] if converter else _with_members(result)  # theirs may take a union whole
     converter = converter or _default_converter()
     try:
-        if converter.get_structure_hook(result) is cattrs.fns.raise_error:
-            _unsupported(result)
+        for each in needed:
+            if converter.get_structure_hook(each) is cattrs.fns.raise_error:
+                _unsupported(each)
     except cattrs.StructureHandlerNotFoundError as error:
         raise TypeError(
             f"once: cannot store a result of type {result!r}, as cattrs has no hook for "
             f"{error.type_!r}; pass a `converter` that has one"
         ) from None
     return Form(partial(_dump, converter, result, is_alike), partial(_load, converter, result))
+
+
+def _with_members(cls: Any) -> list[Any]:
+    """cattrs looks up the hooks for the members of a union, a tuple or a set only as it reads."""
+    origin, members = typing.get_origin(cls), typing.get_args(cls)
+    if origin is typing.Literal:
+        return [cls]
+    if origin is typing.Annotated:
+        return _with_members(members[0])
+    inner = (_with_members(each) for each in members if each not in (NoneType, ...))
+    return [cls, *itertools.chain.from_iterable(inner)]
 
 
 def _return_type(function: Callable[..., Any]) -> Any:
@@ -91,6 +106,8 @@ def _is_alike(one: Any, other: Any) -> bool:
         return one.keys() == other.keys() and all(_is_alike(one[key], other[key]) for key in one)
     if type(one) is not type(other):
         return False
+    if isinstance(one, datetime):  # in an hour that the clocks repeat, no two zones compare equal
+        return bool(one.isoformat() == other.isoformat())
     if attrs.has(type(one)) or dataclasses.is_dataclass(one):
         fields = attrs.fields(type(one)) if attrs.has(type(one)) else dataclasses.fields(one)
         return all(_is_alike(getattr(one, each.name), getattr(other, each.name)) for each in fields)

@@ -51,6 +51,10 @@ class Standing(NamedTuple):
     def why_closed(self) -> str | None:
         return self.fault or WHY_CLOSED.get(self.mode)
 
+    @property
+    def awaits_release(self) -> bool:
+        return self.mode is Mode.RESTORED
+
     def allows(self, before: "Standing", mode: Mode, copy_id: str | None) -> bool:
         """Whether it may take this mode and id, from a caller that last saw it as `before`."""
         if self[:2] == (mode, copy_id):  # such as after a lost reply
