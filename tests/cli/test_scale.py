@@ -76,7 +76,7 @@ def test_long_receipts_make_the_batches_shorter(kind, new_place):
 
 @pytest.mark.large
 def test_a_restore_keeps_sqlites_log_small(path):
-    fill(Place(path), 2001, held=2000)
+    fill(Place(path), 3001, held=3000)
     sizes = []
 
     def measure(*_):
@@ -84,7 +84,7 @@ def test_a_restore_keeps_sqlites_log_small(path):
 
     with SqliteJournal(path, on_change=measure) as journal:
         journal.restored()
-        assert journal.counts()[QUARANTINED] == len(sizes) == 2000
+        assert journal.counts()[QUARANTINED] == len(sizes) == 3000
     assert max(sizes) < 2 * MAX_LOG_BYTES < os.path.getsize(path)
 
 

@@ -56,7 +56,8 @@ class CeleryStage(Stage):
 
     def redeliver(self):
         """What a worker does with each message that has been out for the visibility timeout."""
-        with self.app.connection_for_write(transport_options={"visibility_timeout": 0}) as broker:
+        options = {"visibility_timeout": 0, "unacked_mutex_key": "ours"}  # a worker may hold theirs
+        with self.app.connection_for_write(transport_options=options) as broker:
             broker.default_channel.qos.restore_visible(num=100, interval=1)
 
     def send(self, order, way="with hooks", task="place", **options):
@@ -119,8 +120,10 @@ def test_a_redelivery_while_the_first_run_is_alive(stage):
 def test_a_killed_worker(stage):
     tasks = stage.hold_at_each_point(stage.send, "worker lost")
     kill(stage.worker)
-    stage.start_worker()
+    # Until its last child is gone, Redis would hand a message to the dead worker's connection.
+    wait_until(lambda: not stage.app.backend.client.info()["blocked_clients"], PATIENCE_SECONDS)
     stage.redeliver()
+    stage.start_worker()
     stage.finish(tasks)
 
 

@@ -202,6 +202,22 @@ def test_a_fact_that_could_not_be_stored_raises_and_is_stored_next_time(journal,
     assert operation.evidence.cleanup == LEAKY
 
 
+def test_a_fact_that_a_watchers_exit_could_not_store_goes_with_the_end(journal, operation):
+    store = journal._recorder._store
+    swap = store.swap
+
+    def fail_for_facts(name, before, record, event, synced):
+        if event.name == "cleanup_failed":
+            raise JournalError("down")
+        return swap(name, before, record, event, synced)
+
+    with mock.patch.object(store, "swap", fail_for_facts), pytest.raises(ConnectionError):
+        with operation.attempt(manual, leaking(OSError()), lease=60):
+            raise ConnectionError
+    assert (operation.state, events(operation)) == (QUARANTINED, [["started", "interrupted"]])
+    assert not operation.evidence.recovery_complete
+
+
 def test_under_a_lease_the_latest_attempts_last_receipt_is_the_one_that_is_kept(operation):
     earlier, owner = expired(operation), expired(operation, marked=True)
     for each, text in ((earlier, "declined"), (owner, "pending"), (owner, "paid"), (earlier, "no")):
