@@ -250,3 +250,8 @@ def test_an_end_can_be_voided_only_if_the_journal_and_the_owner_both_say_so(stor
     ending = Ending(True, True, voidable=reported)
     after, _ = machine.end(MARKED._replace(voidable=stored), FIRST, ending)
     assert not machine.may_void(after)
+
+
+@pytest.mark.parametrize(("age", "left"), [(59.5, 0.5), (60, 0), (90, 0)])
+def test_a_refusal_says_what_is_left_of_the_lease_and_never_less_than_nothing(age, left):
+    assert machine.refusal(CLAIMED, "op", age).retry_after == left
