@@ -135,7 +135,8 @@ sys.exit(main())"""
 
 def test_list_in_a_read_only_folder_names_the_cause():
     code = """
-import os, sys
+import functools, importlib.metadata, os, sys
+importlib.metadata.version = functools.cache(importlib.metadata.version)
 from recovery_evidence._cli import main
 main(["list", "--journal", sys.argv[1]])  # loads the library, which the next user may not read
 if os.geteuid() == 0:

@@ -106,6 +106,7 @@ def as_async(function):
         return function(*arguments, **keywords)
 
     del twin.__wrapped__
+    twin.__annotations__ = function.__annotations__  # from Python 3.14, `wraps` misses our edits
     return twin
 
 
