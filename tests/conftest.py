@@ -1,5 +1,6 @@
 """Seeds and sizes for every generated test, and the journals that most tests run on."""
 
+import gc
 import os
 import shutil
 from functools import partial
@@ -50,6 +51,14 @@ def seed(request):
 @pytest.fixture
 def cases(request):
     return request.config.option.cases
+
+
+@pytest.fixture
+def no_collector():
+    """For tests that raise at each point: Python drops what is raised inside a collection."""
+    gc.disable()
+    yield
+    gc.enable()
 
 
 @pytest.fixture

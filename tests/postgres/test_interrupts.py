@@ -29,6 +29,7 @@ def raise_at(number, error, work):
     return None if next(points) <= number else "nothing"
 
 
+@pytest.mark.usefixtures("no_collector")
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 @pytest.mark.parametrize(
     ("kind", "call"),

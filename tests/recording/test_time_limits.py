@@ -107,14 +107,6 @@ def interrupted_at(number, work):
     return left[0] <= 0  # whether something caught it
 
 
-@pytest.fixture
-def no_collector():
-    """The finalizers that a collection runs would shift the points that are being counted."""
-    gc.disable()
-    yield
-    gc.enable()
-
-
 @pytest.mark.usefixtures("no_collector")
 @pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
