@@ -74,7 +74,8 @@ def golden(path):
 @pytest.fixture(scope="session")
 def postgres():
     """One server for each pytest process. A test that harms its server starts its own."""
-    with PostgresServer() as server:
+    # Autovacuum would take locks and transaction ids while a test is counting them.
+    with PostgresServer(autovacuum="off") as server:
         yield server
 
 
