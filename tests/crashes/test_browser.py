@@ -106,6 +106,24 @@ def test_a_kill_that_races_the_click_is_never_safe(driver, operation, kind, manu
     assert (operation.state, operation.evidence.kind) == (QUARANTINED, kind)
 
 
+@pytest.mark.timeout(method="thread")
+@pytest.mark.parametrize("driver", ["sync"], indirect=True)
+def test_a_time_limit_that_lands_in_a_call_still_closes_the_context(driver, site, operation):
+    def handler(*_):
+        raise RuntimeError("the task's own limit")
+
+    watcher, previous = driver.watch(), signal.signal(signal.SIGALRM, handler)
+    try:
+        with pytest.raises(RuntimeError, match="own limit"), operation.attempt(watcher) as attempt:
+            page = driver.visit(watcher.context(attempt), site.url)
+            signal.setitimer(signal.ITIMER_REAL, 1)
+            driver.hang(page)
+    finally:
+        signal.signal(signal.SIGALRM, previous)
+    assert (operation.evidence.effect, operation.evidence.cleanup) == (MAYBE, CLEAN)
+    assert driver.browser.contexts == []
+
+
 def test_by_default_it_marks_when_it_hands_a_fresh_context_over(driver, site, operation):
     watcher = driver.watch(base_url=site.url)
     with suppress(OSError), driver.attempt(operation, watcher) as ended:
