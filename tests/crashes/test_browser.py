@@ -24,7 +24,7 @@ from recovery_evidence.recording import (
     SqliteJournal,
     manual,
 )
-from tests.support import BEFORE, CLEAN, LEAKY, MAYBE, is_alive, wait_until
+from tests.support import BEFORE, CLEAN, LEAKY, MAYBE, is_alive, time_limit, wait_until
 from tests.support.browsers import CRASH, EXIT, KINDS, Driver, Site, race, send
 from tests.support.journals import COMPLETED, QUARANTINED, READY, recover, resolve
 
@@ -109,17 +109,11 @@ def test_a_kill_that_races_the_click_is_never_safe(driver, operation, kind, manu
 @pytest.mark.timeout(method="thread")
 @pytest.mark.parametrize("driver", ["sync"], indirect=True)
 def test_a_time_limit_that_lands_in_a_call_still_closes_the_context(driver, site, operation):
-    def handler(*_):
-        raise RuntimeError("the task's own limit")
-
-    watcher, previous = driver.watch(), signal.signal(signal.SIGALRM, handler)
-    try:
-        with pytest.raises(RuntimeError, match="own limit"), operation.attempt(watcher) as attempt:
-            page = driver.visit(watcher.context(attempt), site.url)
-            signal.setitimer(signal.ITIMER_REAL, 1)
+    watcher = driver.watch()
+    with pytest.raises(RuntimeError, match="own limit"), operation.attempt(watcher) as attempt:
+        page = driver.visit(watcher.context(attempt), site.url)
+        with time_limit(1, RuntimeError("the task's own limit")):
             driver.hang(page)
-    finally:
-        signal.signal(signal.SIGALRM, previous)
     assert (operation.evidence.effect, operation.evidence.cleanup) == (MAYBE, CLEAN)
     assert driver.browser.contexts == []
 

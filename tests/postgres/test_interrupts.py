@@ -1,12 +1,11 @@
 """An exception from a signal handler comes out as it is, and costs the journal no connection."""
 
 import itertools
-import signal
 import sys
 
 import pytest
 
-from tests.support import wait_until
+from tests.support import time_limit, wait_until
 from tests.support.journals import COMPLETED, Worker, succeed
 
 
@@ -56,19 +55,12 @@ def test_an_exception_at_each_point_comes_out_unchanged(postgres, connect, schem
 
 @pytest.mark.timeout(method="thread")
 def test_a_real_signal_ends_a_wait_for_the_server(postgres, connect, schema):
-    def handler(*_):
-        raise TimeoutError("the task's own limit")
-
     journal = connect(postgres.url)
-    worker, previous = Worker(journal.operation("a")), signal.signal(signal.SIGALRM, handler)
-    try:
-        with postgres.connect() as admin, admin.transaction():
-            admin.execute(f"SELECT FROM {schema}.operations FOR UPDATE")
-            with pytest.raises(TimeoutError, match="own limit"):
-                signal.setitimer(signal.ITIMER_REAL, 0.1)
-                worker.attempt.begin_effect()
-    finally:
-        signal.signal(signal.SIGALRM, previous)
+    worker, limit = Worker(journal.operation("a")), TimeoutError("the task's own limit")
+    with postgres.connect() as admin, admin.transaction():
+        admin.execute(f"SELECT FROM {schema}.operations FOR UPDATE")
+        with pytest.raises(TimeoutError, match="own limit"), time_limit(0.1, limit):
+            worker.attempt.begin_effect()
     worker.attempt.begin_effect()
     worker.end()
     assert journal.operation("a").state is COMPLETED

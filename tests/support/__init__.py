@@ -2,9 +2,11 @@
 
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import attrs
@@ -50,6 +52,22 @@ def wait_until(condition, seconds=20):
     while not condition():
         assert time.monotonic() < deadline, f"waited in vain for {condition}"
         time.sleep(0.005)
+
+
+@contextmanager
+def time_limit(seconds, error):
+    """Raises from a signal handler. It takes pytest's alarm, so time the test out by thread."""
+
+    def handler(*_):
+        raise error
+
+    previous = signal.signal(signal.SIGALRM, handler)
+    try:
+        signal.setitimer(signal.ITIMER_REAL, seconds)
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, previous)
 
 
 def find_chromium():
