@@ -1,11 +1,14 @@
 """Runs one page's Python blocks in order, with the names that the page leaves to its reader.
 
-A page that needs a new name adds a line to `SUPPLIES`, and to `REQUIRES` if that takes a program.
+A name that several pages use has a line in `SUPPLIES`, and in `REQUIRES` if it takes a program.
+The names of one page alone are in the `SUPPLIES` of `supplies/<page>.py`.
 """
 
 import re
 import sys
 from contextlib import ExitStack
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
 
@@ -73,11 +76,16 @@ def run_block(page_name, containing, names):
     exec(code, names)
 
 
+def supplies_for(page):
+    own = f"tests.support.supplies.{page.stem.replace('-', '_')}"
+    return SUPPLIES | (import_module(own).SUPPLIES if find_spec(own) else {})
+
+
 def run_page(page):
     module = sys.modules["page"] = ModuleType("page")
     names = vars(module)
     with ExitStack() as stack:
-        for name, supply in used_by(page.read_text(encoding="utf-8"), SUPPLIES).items():
+        for name, supply in used_by(page.read_text(encoding="utf-8"), supplies_for(page)).items():
             names[name] = supply(stack.enter_context)
         for code in compile_blocks(page):
             exec(code, names)
