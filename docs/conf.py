@@ -1,0 +1,73 @@
+"""Builds the manual, and a reference from the docstrings. It needs no network.
+
+    sphinx-build -W -q docs build/manual
+
+The pages are plain Markdown, so that they also read well in the repository. What Sphinx needs
+beyond that, such as a table of contents, is added here while it reads them.
+"""
+
+import re
+import tomllib
+from pathlib import Path
+
+_HERE = Path(__file__).parent
+
+project = "recovery-evidence"
+release = tomllib.loads((_HERE.parent / "pyproject.toml").read_text())["project"]["version"]
+
+extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
+exclude_patterns = ["examples"]
+myst_heading_anchors = 4
+
+default_role = "py:obj"  # in a docstring, single backticks give code, and a link if it is our name
+add_module_names = False
+autodoc_member_order = "groupwise"
+autodoc_typehints = "description"
+autodoc_typehints_description_target = "documented_params"
+autodoc_default_options = {"members": True, "show-inheritance": False}
+napoleon_use_ivar = True
+napoleon_numpy_docstring = False
+python_use_unqualified_type_names = True
+toc_object_entries_show_parents = "hide"
+
+html_theme = "furo"
+html_title = f"{project} {release}"
+html_show_copyright = False
+html_copy_source = False
+
+# Users get these from the library and never construct them, so their arguments are private.
+_MADE_BY_THE_LIBRARY = re.compile(r"Attempt|Mark|Operation|Gate|Journal|\w+Watcher")
+
+
+def _hide_private_constructors(app, what, name, value, options, signature, returns):
+    if what == "class" and _MADE_BY_THE_LIBRARY.fullmatch(value.__name__):
+        return "", None
+    return None
+
+
+def _add_table_of_contents(app, page, source):
+    """The sidebar repeats the lists of index.md. A page that is not listed there is a warning."""
+    if page != "index":
+        return
+    for section in source[0].split("\n## ")[1:]:
+        caption = section.partition("\n")[0]
+        pages = re.findall(r"^(?:-|\d+\.) \[[^]]+\]\(([\w/-]+)\.md\)", section, re.MULTILINE)
+        entries = "\n".join("api\nreference/*" if each == "api" else each for each in pages)
+        source[0] += f"\n```{{toctree}}\n:caption: {caption}\n:hidden:\n:glob:\n{entries}\n```\n"
+
+
+def _show_state_diagrams_as_tables(app, page, source):
+    """Drawing a Mermaid diagram takes a script from the network."""
+
+    def table(diagram):
+        arrows = re.findall(r"(\w+) --> (\w+): (.*)", diagram[1])
+        rows = (f"| `{start}` | `{end}` | {events} |\n" for start, end, events in arrows)
+        return "| From | To | Events |\n|---|---|---|\n" + "".join(rows)
+
+    source[0] = re.sub(r"```mermaid\nstateDiagram-v2\n(.*?)```", table, source[0], flags=re.DOTALL)
+
+
+def setup(app):
+    app.connect("source-read", _add_table_of_contents)
+    app.connect("source-read", _show_state_diagrams_as_tables)
+    app.connect("autodoc-process-signature", _hide_private_constructors)
