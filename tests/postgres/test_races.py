@@ -7,7 +7,6 @@ from contextlib import suppress
 
 import pytest
 
-from recovery_evidence._bounds import MAX_CONNECTIONS
 from recovery_evidence.recording import AttemptInProgressError, JournalError, PostgresJournal
 from recovery_evidence.recording._stores.protocol import OPEN_MODES, Mode
 from tests.support import wait_until
@@ -108,7 +107,7 @@ def test_many_threads_share_a_few_connections_until_the_close(postgres, connect,
     with ThreadPoolExecutor(len(NAMES)) as threads:
         list(threads.map(lambda name: (barrier.wait(), charge(name)), NAMES))
     assert_each_ran_once(journal, effects)
-    assert 1 < len(backends(postgres, schema)) <= MAX_CONNECTIONS
+    assert 1 < len(backends(postgres, schema)) <= 8
     journal.close()
     wait_until(lambda: not backends(postgres, schema))
 

@@ -47,6 +47,8 @@ class Address:
                 for place in [{"host": host, "port": port, "hostaddr": ip}]
             ]
             settings = {key: settings[key] for key in settings.keys() - {"host", "port"}}
+        if len(self._hosts) > 1 or "," in settings.get("hostaddr", ""):
+            settings["target_session_attrs"] = "read-write"  # a standby's answers may be stale
         return [make_conninfo("", **settings, **place).encode() for place in places]
 
 

@@ -45,7 +45,11 @@ class Fault(Exception):
 
 
 class Unreachable(Fault):
-    """No connection was made, so nothing was sent."""
+    """No primary server was reached, so nothing was written."""
+
+
+class ReadOnly(Unreachable):
+    """The connection leads to a server that takes no writes. A new one may lead to the primary."""
 
 
 class Lost(Fault):
@@ -200,6 +204,8 @@ def _fault(result: PGresult, is_broken: bool) -> Fault:
         return Lost(message)
     if code in (b"40001", b"40P01"):  # a serialization failure or a deadlock
         return Collided(message)
+    if code == b"25006":
+        return ReadOnly(message)
     if code == b"42P05":
         return _AlreadyPrepared(message)
     if code == b"26000":  # a prepared statement is missing

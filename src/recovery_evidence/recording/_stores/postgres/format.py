@@ -109,10 +109,16 @@ _SERVER_TIMELINE = "substr(pg_walfile_name(pg_current_wal_lsn()), 1, 8)"
 HEAD = """SELECT recovery_evidence_format AS format, mode, {failed_over} AS failed_over,
     date_part('epoch', clock_timestamp()) AS now FROM {schema}.journal LIMIT 1"""
 
-# A role's defaults may be weaker. The second lets the warning of a cancelled wait through.
+# These last for one transaction. A role's own `synchronous_commit` may be too weak for a mark, so
+# it is replaced, unless it is `remote_apply`, the one level that is stronger than `on`. A role may
+# also hide warnings, and a warning is the only sign that a wait for a standby was cancelled.
 _COMMIT_SETTINGS = """
-    set_config('synchronous_commit', CASE WHEN {synced} THEN 'on' ELSE 'off' END, true),
+    set_config('synchronous_commit', CASE
+        WHEN current_setting('synchronous_commit') = 'remote_apply' THEN 'remote_apply'
+        WHEN {synced} THEN 'on' ELSE 'off'
+    END, true),
     set_config('client_min_messages', 'warning', true)"""
+SYNC_THIS_TRANSACTION = f"SELECT {_COMMIT_SETTINGS.format(synced='true')}"
 
 
 def gated(changes: str, results: str, condition: str = "true") -> str:
@@ -229,6 +235,10 @@ class Sql:
         self.create_tables = _CREATE_TABLES.format(first_mode=first_mode, **self._fragments)
 
         self.head = make(HEAD, once=True)
+        self.timeline = make(
+            "SELECT CASE WHEN NOT pg_is_in_recovery() THEN {server_timeline} END AS timeline",
+            once=True,
+        )
         self.lock = "LOCK TABLE {schema}.journal IN EXCLUSIVE MODE".format_map(self._fragments)
         self.set_mode = make("UPDATE {schema}.journal SET mode = {mode}", once=True)
         self.accept_timeline = make(
@@ -237,7 +247,7 @@ class Sql:
         )
 
         self.read = make(
-            f"""SELECT head.*, {", ".join(OPERATION_COLUMNS)}
+            f"""SELECT head.*, pg_is_in_recovery() AS is_standby, {", ".join(OPERATION_COLUMNS)}
             FROM ({HEAD}) head LEFT JOIN {{schema}}.operations ON name = {{name}}"""
         )
         self.events = make(

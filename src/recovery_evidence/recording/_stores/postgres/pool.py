@@ -1,23 +1,21 @@
-"""Lends connections, opens them again when they break, and bounds each call's time.
+"""Runs each call on a connection, tries again when that breaks, and bounds the call's time.
 
-A connection never leaves its slot, and counts as unsound from the start of a call until it is seen
-to be whole again. So an exception at any line can neither lose one nor pass on a half-used one.
-psycopg_pool hands its connections out, and loses one for good if an exception lands in between.
+A connection counts as unsound from the start of a call until it is seen to be whole again. So an
+exception at any line cannot pass a half-used one on to the next caller.
 """
 
+import math
 import os
 import random
-import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
-from ...._bounds import MAX_CONNECTIONS, MAX_SERVER_WAIT_SECONDS
-from ...._locking import locked_within
+from ...._bounds import MAX_SERVER_WAIT_SECONDS
 from .address import Address
 from .connection import Collided, Connection, Fault, Lost, Unreachable
+from .slots import NoTurn, Slot, Slots
 
 _T = TypeVar("_T")
 
@@ -27,94 +25,74 @@ _LONGEST_PAUSE_SECONDS = 0.25
 _jitter = random.SystemRandom()  # leaves a caller's seeded generator alone, and differs in forks
 
 
-class _Taken(Fault):
-    def __init__(self) -> None:
-        super().__init__(f"its {MAX_CONNECTIONS} connections stayed busy")
-
-
-class _Slot:
-    def __init__(self) -> None:
-        self.connection = Connection()
-        self.sound_in: object = None  # the pool's era in which the connection was last seen whole
-        self._lock = threading.RLock()
-        self._busy = False
-
-    def hold(self, seconds: float, work: Callable[["_Slot"], _T]) -> _T:
-        """Raises `_Taken` if the slot is not free in that time."""
-        return locked_within(self._lock, seconds, _Taken, self._hold, work)
-
-    def _hold(self, work: Callable[["_Slot"], _T]) -> _T:
-        if self._busy:  # with the call that this signal handler or finalizer has interrupted
-            raise _Taken
-        try:
-            self._busy = True
-            return work(self)
-        finally:
-            self._busy = False
+class _NoRoom(Fault):
+    """The server gave no new connection, but it may be that this process has others."""
 
 
 class Pool:
-    def __init__(self, address: Address) -> None:
+    def __init__(self, address: Address, connections: int) -> None:
         self._address = address
-        self._era = object()
-        self._slots: list[_Slot] = []
-        self._pid = 0
+        self._connections = connections
+        self._slots, self._pid = Slots(connections), os.getpid()
+        self._lost_at = -math.inf  # when an open connection last broke
 
-    def _own_slots(self) -> list[_Slot]:
+    def _own_slots(self) -> Slots:
         # Closing an inherited connection would end it for both. psycopg lets a child just drop it.
         if self._pid != os.getpid():
-            self._slots = [_Slot() for _ in range(MAX_CONNECTIONS)]
-            self._pid = os.getpid()
+            self._slots, self._pid = Slots(self._connections), os.getpid()
         return self._slots
 
     def close(self) -> None:
-        self._era = object()  # a connection that is in use is closed at the end of its call
-        for slot in self._own_slots():
-            with suppress(_Taken):
-                slot.hold(0, self._close_unless_sound)
+        self._own_slots().close()
 
-    def _close_unless_sound(self, slot: _Slot) -> None:
-        if slot.sound_in is not self._era:
-            slot.connection.close()
-
-    def use(self, work: Callable[[Connection], _T], seconds: float | None = None) -> _T:
-        """Call `work` until it gets its answers or the time is up. It must be safe to repeat."""
-        slots, seconds = self._own_slots(), seconds or MAX_SERVER_WAIT_SECONDS
-        persist = partial(self._persist, work, time.monotonic() + seconds, seconds)
-        for slot in slots:
-            try:
-                return slot.hold(0, persist)
-            except _Taken:
-                continue
-        return _jitter.choice(slots).hold(seconds, persist)
-
-    def _persist(
-        self, work: Callable[[Connection], _T], deadline: float, seconds: float, slot: _Slot
+    def use(
+        self, work: Callable[[Connection], _T], seconds: float | None = None, patient: bool = False
     ) -> _T:
-        pause, was_sent = _FIRST_PAUSE_SECONDS, False
+        """Call `work` until it gets its answers or the time is up. It must be safe to repeat.
+
+        If the server cannot be reached, the call waits for it in three cases: it is `patient`, it
+        has sent something whose outcome only the server knows, or the server was there a moment
+        ago and so may be restarting. Otherwise it fails at once.
+        """
+        slots, seconds = self._own_slots(), seconds or MAX_SERVER_WAIT_SECONDS
+        deadline, pause = time.monotonic() + seconds, _FIRST_PAUSE_SECONDS
+        lend = partial(self._lend, slots, work, deadline, seconds)
+        problem: str | None = None
         while True:
+            era, is_lost = slots.era, False
             try:
-                return self._lend(work, deadline, seconds, slot)
-            except (Lost, Collided, Unreachable) as fault:
-                # A server that was there a moment ago is worth waiting for: it has our outcome.
-                was_sent = was_sent or not isinstance(fault, Unreachable)
-                if not was_sent:
+                return slots.take_turn(lend, deadline, is_repeat=problem is not None)
+            except NoTurn:
+                problem = problem or f"its connections stayed busy ({self._connections} at most)"
+            except Unreachable as fault:
+                if not patient and time.monotonic() > self._lost_at + MAX_SERVER_WAIT_SECONDS:
                     raise
-                if isinstance(fault, Lost):
-                    self.close()  # the other connections have most likely gone the same way
-                if time.monotonic() + pause >= deadline:
-                    raise Fault(f"gave up after {seconds:g} seconds: {fault}") from None
+                problem = str(fault)
+            except (_NoRoom, Collided) as fault:
+                problem = str(fault)
+            except Lost as fault:
+                problem, patient, is_lost = str(fault), True, True
+            if time.monotonic() + pause >= deadline:
+                raise Fault(f"gave up after {seconds:g} seconds: {problem}")
+            if is_lost and slots.era is era:  # the other connections have most likely broken too
+                self._lost_at = time.monotonic()
+                slots.close()
             time.sleep(_jitter.uniform(0, pause))
             pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
 
     def _lend(
-        self, work: Callable[[Connection], _T], deadline: float, seconds: float, slot: _Slot
+        self,
+        slots: Slots,
+        work: Callable[[Connection], _T],
+        deadline: float,
+        seconds: float,
+        slot: Slot,
     ) -> _T:
-        connection, era, ended_well = slot.connection, self._era, False
+        connection, era, ended_well = slot.connection, slots.era, False
         was_sound, slot.sound_in = slot.sound_in is era, None
         try:
             if not was_sound:
-                connection.open(self._address, deadline)
+                self._open(slots, slot, deadline)
             # A connection can die in silence. Half of the time is kept for asking on a new one.
             connection.deadline = min(deadline, time.monotonic() + seconds / 2)
             result = work(connection)
@@ -129,4 +107,17 @@ class Pool:
         finally:
             if ended_well and connection.is_idle:
                 slot.sound_in = era
-            self._close_unless_sound(slot)
+            slots.close_unless_sound(slot)
+
+    def _open(self, slots: Slots, slot: Slot, deadline: float) -> None:
+        began = time.monotonic()
+        try:
+            slot.connection.open(self._address, deadline)
+        except Unreachable as fault:
+            # libpq gives the server's reason only as translated text, so any refusal may mean that
+            # it is full. Logins that overlap can even use up a role's limit and all be refused.
+            was_alone = slots.refused_at < began and not slots.has_other_than(slot)
+            slots.refused_at = time.monotonic()
+            if was_alone:
+                raise
+            raise _NoRoom(str(fault)) from None

@@ -3,8 +3,10 @@
 from collections.abc import Callable
 
 from ...._bounds import MAX_SERVER_WAIT_SECONDS
-from .connection import Connection, Fault
-from .format import FORMAT, Sql
+from .connection import Collided, Connection, Fault, Lost, ReadOnly
+from .format import FORMAT, SYNC_THIS_TRANSACTION, Sql
+
+ON_A_STANDBY = "the server is a standby (recovery is in progress): connect to the primary"
 
 _CREATION_LOCK = int.from_bytes(b"RcEv")
 
@@ -17,8 +19,7 @@ def in_transaction(connection: Connection, work: Callable[[], None]) -> None:
     milliseconds = round(1000 * MAX_SERVER_WAIT_SECONDS / 2)
     connection.script(
         f"""BEGIN ISOLATION LEVEL READ COMMITTED;
-        SET LOCAL synchronous_commit = on;
-        SET LOCAL client_min_messages = warning;
+        {SYNC_THIS_TRANSACTION};
         SET LOCAL lock_timeout = {milliseconds};
         SET LOCAL idle_in_transaction_session_timeout = {milliseconds}"""
     )
@@ -29,6 +30,23 @@ def in_transaction(connection: Connection, work: Callable[[], None]) -> None:
 def check_format(found: object) -> None:
     if found != FORMAT:
         raise Fault(f"it has format {found}, and this release reads up to {FORMAT}")
+
+
+def check_timeline_is_readable(sql: Sql, connection: Connection) -> None:
+    """Nearly every statement reads the timeline, and would fail with no hint of the remedy."""
+    try:
+        [row] = connection.run(sql.timeline)
+    except (Lost, Collided):
+        raise
+    except Fault as fault:
+        raise Fault(
+            f"the server does not tell its timeline, by which a failover is noticed ({fault}): "
+            "grant the role EXECUTE on pg_current_wal_lsn and pg_walfile_name, or, only if no "
+            "failover of this server can lose a commit, pass trust_failover=True "
+            "(--trust-failover to the command)"
+        ) from None
+    if row["timeline"] is None:
+        raise ReadOnly(ON_A_STANDBY)
 
 
 def find_or_create(sql: Sql, schema: str, create: bool, connection: Connection) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import cache, partial
 from typing import Any, NoReturn, TypeVar
 
-from ...._bounds import MAX_BATCH_ROWS, MAX_BULK_WAIT_SECONDS, MAX_CONNECTIONS, MAX_SCHEMA_BYTES
+from ...._bounds import MAX_BATCH_ROWS, MAX_BULK_WAIT_SECONDS, MAX_SCHEMA_BYTES
 from ...._checks import check_text
 from ... import _process
 from ..._core.machine import MAYBE_LOST, NEW
@@ -14,25 +14,31 @@ from ..._core.model import Event, EventName, OperationState, Record, Stored, Sto
 from ..._errors import JournalError
 from .. import rows
 from ..protocol import OPEN_MODES, WHY_CLOSED, Entry, Mode, Standing, new_step_id, stamp, takes_step
+from ._limits import MAX_CONNECTIONS
 from .address import Address
 from .bulk import BulkSql, fill_values
-from .connection import Connection, Fault, Rows, Statement
+from .connection import Connection, Fault, ReadOnly, Rows, Statement
 from .format import EVENT_FIELDS, Sql
 from .pool import Pool
-from .schema import check_format, find_or_create, in_transaction
+from .schema import (
+    ON_A_STANDBY,
+    check_format,
+    check_timeline_is_readable,
+    find_or_create,
+    in_transaction,
+)
 
 _T = TypeVar("_T")
 
 _FAILED_OVER = (
     "the server's timeline has changed, so it may be a promoted replica that lacks marks: stop the "
     "workers and the old primary, call restored(), withdraw the names that were lost, and only "
-    "then call release()"
+    "then call release(); if the change lost nothing, as with pg_upgrade, the manual's page on "
+    "failovers has the statement that accepts it"
 )
 
 
 class PostgresStore:
-    threads = MAX_CONNECTIONS
-
     def __init__(
         self,
         url: str,
@@ -41,16 +47,25 @@ class PostgresStore:
         trust_failover: bool,
         prepare: bool,
         first_mode: Mode = Mode.LIVE,
+        connections: int = 1,
     ) -> None:
         address = Address(url)
         check_text("schema", schema, MAX_SCHEMA_BYTES, 1)
         if "\0" in schema or len(schema.encode()) > MAX_SCHEMA_BYTES:
             raise ValueError(f"schema: expected at most {MAX_SCHEMA_BYTES} bytes, and no NUL")
+        if type(connections) is not int or not 1 <= connections <= MAX_CONNECTIONS:
+            raise ValueError(f"connections: expected a whole number from 1 to {MAX_CONNECTIONS}")
+        self.threads = connections
         self.location = f"{address}#{schema}"
+        # The checks in `testing` pickle this, to send it from a fork to its parent through a
+        # private pipe. It holds the password, so nothing may store or log it.
+        self.reopen = partial(PostgresStore, url, schema, False, trust_failover, prepare)
         self._sql = Sql(schema, trust_failover, prepare, first_mode.value)
         self._bulk = BulkSql(self._sql)
-        self._pool = Pool(address)
+        self._pool = Pool(address, connections)
         self._clock_offset = 0.0  # the server's clock less our monotonic one, or a little less
+        if not trust_failover:
+            self._use(partial(check_timeline_is_readable, self._sql))
         self._use(partial(find_or_create, self._sql, schema, create))
         self._use(lambda connection: self._ask(connection, self._sql.head))
 
@@ -136,7 +151,8 @@ class PostgresStore:
             written_at: float | None = row["written_at"]
             return written_at
 
-        if (now := self._use(write)) is None:
+        # A claim that fails costs nothing. A later step that fails can strand an attempt.
+        if (now := self._use(write, patient=event.name != "started")) is None:
             return None
         return stamp(before, record, event, step_id, now, seen_synced=synced)
 
@@ -144,6 +160,8 @@ class PostgresStore:
         def confirm(connection: Connection) -> bool:
             if stored.seen_synced:
                 current, row = self._read(connection, name)
+                if row["is_standby"]:  # it may not have heard yet that the owner was fenced
+                    raise ReadOnly(ON_A_STANDBY)
                 is_current = current.revision == stored.revision
             else:
                 values = {"name": name, "step": stored.step_id, "synced": True}
@@ -152,7 +170,7 @@ class PostgresStore:
             _check_takes_writes(row, OPEN_MODES)
             return is_current
 
-        return self._use(confirm)
+        return self._use(confirm, patient=True)
 
     def prune(self, age_seconds: float, forget: bool) -> int:
         cutoff = self._use(lambda c: self._ask(c, self._sql.head))["now"] - age_seconds
@@ -271,9 +289,11 @@ class PostgresStore:
         self._clock_offset = row["now"] - time.monotonic()
         return row
 
-    def _use(self, work: Callable[[Connection], _T], seconds: float | None = None) -> _T:
+    def _use(
+        self, work: Callable[[Connection], _T], seconds: float | None = None, patient: bool = False
+    ) -> _T:
         try:
-            return self._pool.use(work, seconds)
+            return self._pool.use(work, seconds, patient)
         except Fault as fault:
             raise JournalError(f"journal {self.location!r}: {fault}") from None
 
