@@ -1,6 +1,11 @@
 """Decide from evidence whether an interrupted task may run again.
 
-This is the domain: values, the rule and outcomes. It has no I/O, clock or global state.
+This module is the domain: the values that describe an interruption, and the rule that judges them.
+It has no I/O, clock or global state. Start with `InterruptionEvidence` and `decide`.
+
+The values are frozen and hashable, and take keyword arguments only. A wrong type is a `TypeError`,
+and a wrong value is a `ValueError`. Types must match exactly, so `1` is not accepted for a bool,
+nor a list for a tuple.
 """
 
 from ._outcomes import Outcome, TerminalCategory, classify

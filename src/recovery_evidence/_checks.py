@@ -1,6 +1,6 @@
 """Argument checks. Each message reads "field: expected ...", and never shows the value.
 
-Types must match exactly: a subclass or a mock could lie about equality or truth.
+Types must match exactly, because a subclass or a mock could redefine equality or truth.
 Values call these from __attrs_post_init__, because attrs validators can be switched off.
 """
 
@@ -57,11 +57,11 @@ def check_intent(value: object) -> None:
         raise ValueError("intent: expected 'sha256:' and 64 lowercase hex digits")
 
 
-class Sealed:
+class NoSubclasses:
     """Makes `@final` hold at run time for the classes that derive from it directly."""
 
     __slots__ = ()
 
     def __init_subclass__(cls) -> None:
-        if cls.__bases__ != (Sealed,):
+        if cls.__bases__ != (NoSubclasses,):
             raise TypeError(f"{cls.__name__} cannot subclass a final class")

@@ -1,4 +1,8 @@
-"""Hypothesis runs this on every `import hypothesis`, perhaps half way through importing ours."""
+"""Registers our strategies, so that `from_type` works for our values.
+
+Hypothesis calls `register` on every `import hypothesis`. That import may come from our own
+`testing` package while it is half loaded, so the strategies are imported only when they are used.
+"""
 
 from functools import partial
 from typing import TYPE_CHECKING, Any

@@ -32,7 +32,7 @@ def locked(method: Callable[[_S, *_Ts], _T]) -> Callable[[_S, *_Ts], _T]:
             try:  # noqa: SIM105
                 lock.release()
             except RuntimeError:
-                pass  # interrupted while it waited
+                pass  # the exception came while we waited, so the lock was never taken
 
     return call
 
@@ -53,4 +53,4 @@ def locked_within(
         try:  # noqa: SIM105
             lock.release()
         except RuntimeError:
-            pass  # it was never taken
+            pass  # the wait ran out or was interrupted, so the lock was never taken

@@ -6,7 +6,7 @@ from typing import Literal, final
 import attrs
 
 from ._bounds import MAX_NAME_CHARS
-from ._checks import Sealed, check_text, check_type
+from ._checks import NoSubclasses, check_text, check_type
 from ._values import (
     AttemptId,
     Cause,
@@ -20,7 +20,17 @@ _CLEAN = "clean"
 
 
 class TerminalCategory(Enum):
-    """Every started attempt ends in exactly one of these."""
+    """How an attempt ended. Every attempt that starts ends in exactly one of these.
+
+    Attributes:
+        COMPLETED: It reported success, and was seen to end cleanly.
+        STRUCTURED_FAILURE: It reported an error.
+        EXPECTED_INJECTED_TERMINATION: A test harness announced a kill, and that kill was seen.
+        EXTERNALLY_OBSERVED_TERMINATION: It was seen to end in any other way, such as a timeout or
+            someone else's kill.
+        UNRESOLVED_DISAPPEARANCE: Nobody saw it end and it reported no error, or the observer
+            itself failed.
+    """
 
     COMPLETED = "completed"
     STRUCTURED_FAILURE = "structured_failure"
@@ -31,8 +41,16 @@ class TerminalCategory(Enum):
 
 @final
 @attrs.frozen(kw_only=True)
-class Outcome(Sealed):
-    """The end of one attempt. It has evidence, for that same attempt, unless it completed."""
+class Outcome(NoSubclasses):
+    """The end of one attempt, whether it succeeded or not. `classify` makes one.
+
+    Attributes:
+        category: How the attempt ended.
+        attempt: Which attempt this is, if that is known.
+        evidence: `None` if the attempt completed, and otherwise the evidence about that same
+            attempt. After a disappearance its kind must be `UNKNOWN` and `evidence_finalized` must
+            be false, so it always quarantines.
+    """
 
     category: TerminalCategory
     attempt: AttemptId | None = None
@@ -72,9 +90,45 @@ def classify(
 ) -> Outcome:
     """Turn what an observer saw into an outcome.
 
-    `report` is what the attempt said of itself. `observed` is how an observer outside its failure
-    domain saw it end: "clean", any other label (such as "SIGKILL"), or None if nobody saw.
-    `announced` is the label of a termination that the harness declared before causing it.
+    An observer is something that survives the attempt's death, such as a parent process. Use this
+    function to write your own. `adapters.process.run` is one that is ready made.
+
+    Args:
+        attempt: Which attempt was observed, or `None`.
+        report: What the attempt said about itself: `"success"`, `"failure"`, or `None` if it said
+            nothing. After `"success"`, the effect counts as `MAY_HAVE_COMMITTED`.
+        observed: How the observer saw it end: `"clean"`, a label of your own such as `"SIGKILL"`,
+            or `None` if nobody saw.
+        effect: Whether the outside world may have changed.
+        cleanup: What the observer confirmed afterwards.
+        kind: What interrupted the attempt.
+        causes: What went wrong, with the first cause first.
+        announced: The label of a kill that your harness declared before it caused it. The kill
+            counts as injected only if `observed` is the same label.
+        observer_failed: Whether the observer itself broke down. That makes the outcome a
+            disappearance, whatever else was seen.
+
+    Returns:
+        An outcome, which has evidence unless the attempt completed.
+
+    Raises:
+        TypeError: An argument has the wrong type.
+        ValueError: `report` is some other text, or a label is empty or too long.
+
+    Example:
+        >>> from recovery_evidence import CleanupFacts, ExternalEffectDisposition, classify
+        >>> outcome = classify(
+        ...     attempt=None,
+        ...     report=None,
+        ...     observed="SIGKILL",
+        ...     announced="SIGKILL",
+        ...     effect=ExternalEffectDisposition.MAY_HAVE_COMMITTED,
+        ...     cleanup=CleanupFacts(
+        ...         context_closed=True, resources_reclaimed=True, evidence_finalized=True
+        ...     ),
+        ... )
+        >>> outcome.category.name
+        'EXPECTED_INJECTED_TERMINATION'
     """
     if report is not None:
         check_type("report", report, str)

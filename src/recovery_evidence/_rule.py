@@ -8,7 +8,15 @@ from ._values import AttemptId, ExternalEffectDisposition, InterruptionEvidence
 
 
 class RetryDisposition(Enum):
-    """The verdict. Compare it with `is`: it has no truth value."""
+    """The verdict of `decide`.
+
+    Compare it with `is`. Asking for its truth value raises `TypeError`, so `if decide(evidence):`
+    cannot retry by accident.
+
+    Attributes:
+        SAFE_TO_RETRY: Running the work again cannot repeat an effect.
+        QUARANTINE_REQUIRED: Do not run it again until something shows what happened.
+    """
 
     SAFE_TO_RETRY = "safe_to_retry"
     QUARANTINE_REQUIRED = "quarantine_required"
@@ -20,7 +28,15 @@ class RetryDisposition(Enum):
 
 
 class QuarantineReason(Enum):
-    """Why evidence is not safe."""
+    """One reason why evidence is not safe. `explain` lists them.
+
+    Attributes:
+        EFFECT_MAY_HAVE_COMMITTED: The outside world may have changed.
+        CONTEXT_NOT_CLOSED: The cleanup fact `context_closed` is false.
+        RESOURCES_NOT_RECLAIMED: The cleanup fact `resources_reclaimed` is false.
+        EVIDENCE_NOT_FINALIZED: The cleanup fact `evidence_finalized` is false.
+        ATTEMPT_MISMATCH: The evidence is not about the attempt that was expected.
+    """
 
     EFFECT_MAY_HAVE_COMMITTED = "effect_may_have_committed"
     CONTEXT_NOT_CLOSED = "context_not_closed"
@@ -50,7 +66,7 @@ _REMEDIES = {
     QuarantineReason.ATTEMPT_MISMATCH: "Get the evidence of the attempt that you mean to retry.",
 }
 
-# Looking a member up on its enum costs more than the rest of `decide`.
+# These are looked up once, because finding a member on its enum is slower than all of `decide`.
 _BEFORE = ExternalEffectDisposition.INTERRUPTED_BEFORE_EXTERNAL_EFFECT
 _SAFE = RetryDisposition.SAFE_TO_RETRY
 _QUARANTINE = RetryDisposition.QUARANTINE_REQUIRED
@@ -59,9 +75,32 @@ _QUARANTINE = RetryDisposition.QUARANTINE_REQUIRED
 def decide(
     evidence: InterruptionEvidence, *, expected: AttemptId | None = None
 ) -> RetryDisposition:
-    """Say whether the interrupted work may run again.
+    """Say whether interrupted work may run again.
 
-    With `expected`, evidence for another attempt, or for none, quarantines.
+    It may if the interruption came before any external effect, and all three cleanup facts hold.
+
+    Args:
+        evidence: What is known about the interruption.
+        expected: The attempt that you mean to retry. Give it when evidence can be stale, as when
+            it comes from a queue. Evidence about another attempt, or about none, then quarantines.
+
+    Returns:
+        `RetryDisposition.SAFE_TO_RETRY` or `RetryDisposition.QUARANTINE_REQUIRED`.
+
+    Raises:
+        TypeError: An argument has the wrong type. A mock is refused too.
+
+    Example:
+        >>> import recovery_evidence as rev
+        >>> evidence = rev.InterruptionEvidence(
+        ...     kind=rev.InterruptionKind.TIMEOUT,
+        ...     effect=rev.ExternalEffectDisposition.INTERRUPTED_BEFORE_EXTERNAL_EFFECT,
+        ...     cleanup=rev.CleanupFacts(
+        ...         context_closed=True, resources_reclaimed=True, evidence_finalized=True
+        ...     ),
+        ... )
+        >>> rev.decide(evidence) is rev.RetryDisposition.SAFE_TO_RETRY
+        True
     """
     if type(evidence) is not InterruptionEvidence:
         wrong_type("evidence", evidence, "InterruptionEvidence")
@@ -83,7 +122,32 @@ def decide(
 def explain(
     evidence: InterruptionEvidence, *, expected: AttemptId | None = None
 ) -> tuple[QuarantineReason, ...]:
-    """Every reason to quarantine, in the enum's order. Empty exactly when `decide` says safe."""
+    """List the reasons why interrupted work may not run again.
+
+    Args:
+        evidence: What is known about the interruption.
+        expected: The attempt that you mean to retry, as for `decide`.
+
+    Returns:
+        Every reason that applies, in the order of `QuarantineReason`. The tuple is empty exactly
+        when `decide` says that a retry is safe.
+
+    Raises:
+        TypeError: An argument has the wrong type.
+
+    Example:
+        >>> import recovery_evidence as rev
+        >>> evidence = rev.InterruptionEvidence(
+        ...     kind=rev.InterruptionKind.TIMEOUT,
+        ...     effect=rev.ExternalEffectDisposition.MAY_HAVE_COMMITTED,
+        ...     cleanup=rev.CleanupFacts(
+        ...         context_closed=True, resources_reclaimed=True, evidence_finalized=True
+        ...     ),
+        ... )
+        >>> for reason in rev.explain(evidence):
+        ...     print(reason.name, "-", reason.remedy)
+        EFFECT_MAY_HAVE_COMMITTED - Ask the outside system whether the effect happened.
+    """
     if decide(evidence, expected=expected) is _SAFE:
         return ()
     facts = evidence.cleanup

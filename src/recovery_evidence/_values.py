@@ -9,7 +9,7 @@ import attrs
 from . import _capture
 from ._bounds import MAX_ATTEMPTS, MAX_CAUSES, MAX_NAME_CHARS, MAX_STACK_FRAMES, MAX_TEXT_CHARS
 from ._checks import (
-    Sealed,
+    NoSubclasses,
     check_int,
     check_intent,
     check_text,
@@ -20,7 +20,18 @@ from ._checks import (
 
 
 class InterruptionKind(Enum):
-    """What interrupted the attempt. It never changes the verdict."""
+    """What interrupted the attempt. It is for people to read, and never changes the verdict.
+
+    Attributes:
+        RENDERER_CRASH: The process that ran a browser's page died.
+        BROWSER_PROCESS_EXIT: The browser itself exited or was killed.
+        FORCED_CONTEXT_CLOSE: Something closed the browser context while the work was using it.
+        PROCESS_EXIT: The process that did the work exited or was killed.
+        TIMEOUT: A time limit ran out.
+        CANCELLED: The task was cancelled, or someone pressed Ctrl-C.
+        ERROR: The work raised or reported an error.
+        UNKNOWN: Nobody saw what happened.
+    """
 
     RENDERER_CRASH = "renderer_crash"
     BROWSER_PROCESS_EXIT = "browser_process_exit"
@@ -33,7 +44,13 @@ class InterruptionKind(Enum):
 
 
 class ExternalEffectDisposition(Enum):
-    """Whether the outside world may have changed. When in doubt, it may have."""
+    """Whether the outside world may have changed. When in doubt, it may have.
+
+    Attributes:
+        INTERRUPTED_BEFORE_EXTERNAL_EFFECT: You know that nothing was changed, for example because
+            the request was never sent. The type of an exception is not enough to know that.
+        MAY_HAVE_COMMITTED: The effect happened, or you cannot rule that out.
+    """
 
     INTERRUPTED_BEFORE_EXTERNAL_EFFECT = "interrupted_before_external_effect"
     MAY_HAVE_COMMITTED = "may_have_committed"
@@ -41,15 +58,23 @@ class ExternalEffectDisposition(Enum):
 
 @final
 @attrs.frozen(kw_only=True)
-class CleanupFacts(Sealed):
-    """What was confirmed after the interruption. An unconfirmed fact is False."""
+class CleanupFacts(NoSubclasses):
+    """What was confirmed about an attempt after its interruption.
+
+    A retry is safe only if all three facts are true. Give `False` for a fact that you did not
+    confirm, even if it is likely.
+
+    Attributes:
+        context_closed: The connection, session or browser context in which the attempt ran is
+            closed.
+        resources_reclaimed: The attempt holds nothing, and no thread or process of it can still
+            act.
+        evidence_finalized: The record of the attempt is whole, so it cannot be missing an effect.
+    """
 
     context_closed: bool
-    """The attempt's browser context or session is closed."""
     resources_reclaimed: bool
-    """Nothing of the attempt is held or can still act."""
     evidence_finalized: bool
-    """The record of the attempt is whole."""
 
     def __attrs_post_init__(self) -> None:
         check_type("context_closed", self.context_closed, bool)
@@ -59,16 +84,21 @@ class CleanupFacts(Sealed):
 
 @final
 @attrs.frozen(kw_only=True)
-class AttemptId(Sealed):
-    """Names one attempt at one operation."""
+class AttemptId(NoSubclasses):
+    """Identifies one attempt at one operation.
+
+    Attributes:
+        operation: The name of the effect that must happen at most once, such as `"charge-17"`.
+            It has 1 to 256 characters.
+        number: Which attempt this is, from 1 to 10,000.
+        scope: Your own label for where the attempt ran, such as a session's id.
+        intent: A digest of what the attempt meant to do, from `intent_digest`.
+    """
 
     operation: str
     number: int
-    """Counts from 1."""
     scope: str | None = None
-    """Where it ran: a session, a context, an epoch."""
     intent: str | None = None
-    """What it meant to do, from `intent_digest`."""
 
     def __attrs_post_init__(self) -> None:
         check_text("operation", self.operation, MAX_NAME_CHARS, 1)
@@ -80,7 +110,25 @@ class AttemptId(Sealed):
 
 
 def intent_digest(data: bytes) -> str:
-    """The `intent` for a request's bytes, so that a reused name with other content is caught."""
+    """Make an `intent` from a request's content.
+
+    Two requests with the same name and different content get different intents, so one cannot be
+    mistaken for the other. Only the digest is kept, and not the content.
+
+    Args:
+        data: The content. Leave out whatever changes between tries, such as a timestamp.
+
+    Returns:
+        `"sha256:"` followed by 64 lower-case hex digits.
+
+    Raises:
+        TypeError: `data` is not `bytes`.
+
+    Example:
+        >>> from recovery_evidence import intent_digest
+        >>> intent_digest(b"abc")
+        'sha256:ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad'
+    """
     import hashlib  # loads OpenSSL, which most importers never need
 
     check_type("data", data, bytes)
@@ -89,8 +137,14 @@ def intent_digest(data: bytes) -> str:
 
 @final
 @attrs.frozen(kw_only=True)
-class Cause(Sealed):
-    """One thing that went wrong, for people to read. It never changes the verdict."""
+class Cause(NoSubclasses):
+    """One thing that went wrong. It is for people to read, and never changes the verdict.
+
+    Attributes:
+        name: A short label, such as an exception's type. It has 1 to 256 characters.
+        message: More detail, in at most 1,024 characters.
+        stack: Where it happened, as at most 32 lines with the innermost frame last.
+    """
 
     name: str
     message: str | None = None
@@ -111,10 +165,29 @@ class Cause(Sealed):
         *,
         describe: Callable[[BaseException], str | None] | None = None,
     ) -> "Cause":
-        """Keep the type's name and the frames' locations, cut to the bounds.
+        """Describe an exception by the name of its type and the locations of its frames.
 
-        Messages carry tokens and URLs, so one is kept only through `describe` (such as `str`).
-        No exception makes this raise, and a `describe` that fails just gives no message.
+        The exception's message is left out, because messages often hold tokens and URLs. What is
+        too long is cut to fit, so this works for any exception.
+
+        Args:
+            error: The exception.
+            describe: A function that gives the message to keep, such as `str`. If it fails, the
+                cause has no message.
+
+        Returns:
+            A cause that holds no reference to the exception.
+
+        Raises:
+            TypeError: `error` is not an exception.
+
+        Example:
+            >>> from recovery_evidence import Cause
+            >>> error = OSError("POST /pay?key=secret failed")
+            >>> Cause.from_exception(error)
+            Cause(name='OSError', message=None, stack=())
+            >>> Cause.from_exception(error, describe=lambda e: str(e).split("?")[0]).message
+            'POST /pay'
         """
         if not isinstance(error, BaseException):
             wrong_type("error", error, "an exception")
@@ -127,15 +200,22 @@ class Cause(Sealed):
 
 @final
 @attrs.frozen(kw_only=True)
-class InterruptionEvidence(Sealed):
-    """Everything that `decide` needs to know about one interrupted attempt."""
+class InterruptionEvidence(NoSubclasses):
+    """What is known about one interrupted attempt. `decide` judges it.
+
+    Attributes:
+        kind: What interrupted the attempt.
+        effect: Whether the outside world may have changed.
+        cleanup: What was confirmed after the interruption.
+        attempt: Which attempt this is about, if that is known.
+        causes: What went wrong, with the first cause first. There can be up to 16.
+    """
 
     kind: InterruptionKind
     effect: ExternalEffectDisposition
     cleanup: CleanupFacts
     attempt: AttemptId | None = None
     causes: tuple[Cause, ...] = ()
-    """The first cause comes first."""
 
     def __attrs_post_init__(self) -> None:
         check_type("kind", self.kind, InterruptionKind)
@@ -149,6 +229,6 @@ class InterruptionEvidence(Sealed):
 
     @property
     def recovery_complete(self) -> bool:
-        """All three cleanup facts hold. Alone, that does not make a retry safe."""
+        """Whether all three cleanup facts hold. That alone does not make a retry safe."""
         facts = self.cleanup
         return facts.context_closed and facts.resources_reclaimed and facts.evidence_finalized

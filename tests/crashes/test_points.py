@@ -33,7 +33,9 @@ process.done()""")
 
 
 @pytest.mark.parametrize(("child_marks", "before"), [(True, SAFE), (False, QUARANTINE)])
-def test_each_point_is_killed_on_fresh_state(tmp_path, child_marks, before):
+def test_kill_at_each_point_resets_the_state_and_kills_at_every_point(
+    tmp_path, child_marks, before
+):
     commit = tmp_path / "commit"
     kills = process.kill_at_each_point(
         WRITER,
@@ -60,24 +62,24 @@ def test_a_point_that_is_passed_twice_is_killed_at_its_first():
         (["sh", "-c", "echo 'point a' >&3; echo broken >&2; exit 3"], "status 3.*broken"),
     ],
 )
-def test_a_harness_that_would_test_too_little_is_an_error(argv, problem):
+def test_kill_at_each_point_refuses_a_child_that_fails_or_has_no_points(argv, problem):
     with pytest.raises(RuntimeError, match=problem):
         next(process.kill_at_each_point(argv, timeout=60))
 
 
 @pytest.mark.parametrize("options", [{"timeout": None}, {"before_each": 1}, {"child_marks": 1}])
-def test_bad_arguments_are_refused_before_the_first_run(options):
+def test_kill_at_each_point_refuses_bad_arguments_before_the_first_run(options):
     with pytest.raises(TypeError, match=f"^{next(iter(options))}: expected"):
         process.kill_at_each_point(["true"], **{"timeout": 60} | options)
 
 
-def test_failed_names_the_first_cause():
+def test_the_name_that_a_child_gives_to_failed_is_the_first_cause():
     outcome = process.run(child("process.failed('Declined')"), timeout=60, child_marks=True).outcome
     assert (outcome.category, outcome.evidence.effect) == (FAILURE, BEFORE)
     assert [cause.name for cause in outcome.evidence.causes] == ["Declined"]
 
 
-def test_without_an_observer_the_helpers_do_nothing(tmp_path):
+def test_a_childs_functions_do_nothing_without_an_observer(tmp_path):
     result = process.run(WRITER, timeout=60, cwd=tmp_path)
     assert (result.outcome.category, result.points, result.stderr) == (DONE, (), b"")
     assert (tmp_path / "commit").exists()
@@ -90,7 +92,7 @@ def test_a_name_that_the_protocol_cannot_carry_is_refused(say, name):
         say(name)
 
 
-def test_threads_take_turns_and_a_fork_can_speak():
+def test_a_childs_threads_and_forks_can_all_send_lines():
     code = """
 import os
 from concurrent.futures import ThreadPoolExecutor
@@ -130,7 +132,7 @@ except ZeroDivisionError:
 
 
 @pytest.mark.parametrize("cut_short", [False, True], ids=["no reply", "an earlier line's reply"])
-def test_no_reply_means_stop_even_under_except_exception(tmp_path, cut_short):
+def test_a_child_without_a_reply_exits_even_under_except_exception(tmp_path, cut_short):
     code = "try: process.effect()\nexcept Exception: pass\nopen('commit', 'w')"
     ours, theirs = socket.socketpair()
     with subprocess.Popen(

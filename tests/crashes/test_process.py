@@ -1,5 +1,6 @@
 """Real children, in Python and in shell. Files and /proc are the truth."""
 
+import dataclasses
 import os
 import pickle
 import shutil
@@ -37,6 +38,7 @@ from tests.support import (
     SAFE,
     is_alive,
     python,
+    time_limit,
     wait_until,
 )
 from tests.support.journals import (
@@ -99,7 +101,7 @@ def run(tmp_path):
     return lambda argv, **options: process.run(argv, **defaults | options)
 
 
-def test_normal_completion_is_gated(run, child, operation, tmp_path):
+def test_a_child_that_completed_its_operation_is_not_run_again(run, child, operation, tmp_path):
     argv = child("point a", "effect", "commit", "point b c", "done")
     result = run(argv, operation=operation)
     assert (result.outcome.category, result.returncode, result.points) == (DONE, 0, ("a", "b c"))
@@ -130,7 +132,7 @@ def test_normal_completion_is_gated(run, child, operation, tmp_path):
     ],
     ids=["structured error", "injected kill", "foreign kill", "timeout", "exit 0 without done"],
 )
-def test_each_way_to_end(
+def test_each_way_that_a_child_can_end_gives_its_category_and_evidence(
     run, child, path, tmp_path, marked, steps, options, category, kind, returncode, causes
 ):
     operation = SqliteJournal(path).operation("job")
@@ -153,7 +155,7 @@ def test_only_the_category_tells_an_injected_kill_from_a_foreign_one(run, operat
     assert (injected.category, foreign.category, unobserved.category) == (INJECTED, OBSERVED, None)
 
 
-def test_a_kill_at_a_point_needs_no_promise_and_is_then_never_safe(run, child, tmp_path):
+def test_kill_at_works_without_child_marks_and_is_then_never_safe(run, child, tmp_path):
     operation = MemoryJournal().operation("job")
     argv = child("point a", "commit", "point b")
     result = run(argv, child_marks=False, kill_at="b", operation=operation)
@@ -163,13 +165,13 @@ def test_a_kill_at_a_point_needs_no_promise_and_is_then_never_safe(run, child, t
 
 
 @pytest.mark.parametrize(("line", "category"), [("point a", DONE), ("failed Declined", FAILURE)])
-def test_without_the_promise_0_is_success_unless_the_child_said_otherwise(run, line, category):
+def test_without_child_marks_exit_0_is_success_unless_the_child_said_failed(run, line, category):
     with pytest.raises(process.KillPointNotReachedError) as caught:
         run(shell(f"say '{line}'"), child_marks=False, kill_at="b")
     assert caught.value.result.outcome.category is category
 
 
-def test_a_child_has_no_socket_without_a_promise_or_a_kill_point(run):
+def test_a_child_has_no_socket_without_child_marks_or_kill_at(run):
     assert run(["test", "-S", "/proc/self/fd/3"], child_marks=False).returncode == 1
     assert run(["test", "-S", "/proc/self/fd/3"]).returncode == 0
 
@@ -183,7 +185,7 @@ def test_a_default_timeout_for_sockets_does_not_reach_the_child(run):
     assert (result.outcome.category, result.stdout) == (DONE, b"True\n")
 
 
-def test_done_marks_and_is_no_success_without_a_clean_end(run, child):
+def test_a_child_that_says_done_and_exits_3_is_marked_and_not_completed(run, child):
     result = run(child("done", "exit 3"))
     assert (result.outcome.category, result.outcome.evidence.effect) == (OBSERVED, MAYBE)
 
@@ -219,7 +221,9 @@ runpy.run_path({str(_child._SUPERVISOR)!r}, run_name="__main__")""")
 @pytest.mark.parametrize(
     ("line", "category"), [("exit 0", DONE), ("exit 137", OBSERVED), ("kill -9 $$", OBSERVED)]
 )
-def test_by_default_it_marks_at_the_spawn_and_0_is_success(run, operation, line, category):
+def test_by_default_a_child_is_marked_at_the_spawn_and_exit_0_is_success(
+    run, operation, line, category
+):
     argv = ["sh", "-c", f'echo "$A$RECOVERY_EVIDENCE_FD"; echo err >&2; {line}']
     env = {"A": "é\udcff", "RECOVERY_EVIDENCE_FD": "7"}
     result = run(argv, child_marks=False, operation=operation, env=env)
@@ -248,7 +252,9 @@ def test_an_announced_kill_of_a_child_that_has_exited_is_not_injected(run, monke
     stop = _child.Child.stop
 
     def late_stop(self):
-        wait_until(lambda: "pid" not in self.news or not is_alive(self.news["pid"]))
+        wait_until(
+            lambda: "pid" not in self.supervisor_said or not is_alive(self.supervisor_said["pid"])
+        )
         stop(self)
 
     monkeypatch.setattr(_child.Child, "stop", late_stop)
@@ -296,19 +302,19 @@ def test_outside_linux_nothing_proves_the_descendants_gone(run, monkeypatch):
         os.kill(int(result.stdout), signal.SIGKILL)
 
 
-def test_a_stuck_observer_is_given_up_at_the_bound(run, monkeypatch):
+def test_run_stops_waiting_for_a_stuck_supervisor_at_the_bound(run, monkeypatch):
     monkeypatch.setattr(_child, "MAX_CLEANUP_SECONDS", 0.2)
     result = run(shell("say 'point p'; kill -STOP $PPID; sleep 60"), timeout=1)
     assert result.outcome.category is VANISHED
 
 
 @pytest.mark.parametrize("extra", [0, 1])
-def test_output_is_kept_to_1_mib(run, extra):
+def test_a_childs_output_is_cut_at_1_mib(run, extra):
     result = run(["head", "-c", str(2**20 + extra), "/dev/zero"], child_marks=False)
     assert (result.stdout, result.truncated) == (bytes(2**20), bool(extra))
 
 
-def test_a_flood_costs_bounded_memory_and_time(run):
+def test_a_child_that_floods_its_output_costs_bounded_memory_and_time(run):
     tracemalloc.start()
     try:
         result = run(shell("yes & yes >&2"), timeout=1)
@@ -336,7 +342,9 @@ def test_a_flood_costs_bounded_memory_and_time(run):
     ],
     ids=range(8),
 )
-def test_nonsense_stops_the_child_and_is_never_safe(run, tmp_path, script, problem):
+def test_a_line_outside_the_protocol_stops_the_child_and_is_never_safe(
+    run, tmp_path, script, problem
+):
     outcome = run(shell(script)).outcome
     assert (outcome.category, outcome.evidence.effect) == (OBSERVED, MAYBE)
     assert not outcome.evidence.cleanup.evidence_finalized
@@ -357,7 +365,7 @@ def test_a_child_that_does_not_wait_for_its_reply_is_marked_all_the_same(run):
     assert decide(result.outcome.evidence) is QUARANTINE
 
 
-def test_a_withdrawn_child_gets_no_reply(run, operation, tmp_path):
+def test_a_child_cannot_begin_its_effect_after_the_operation_is_withdrawn(run, operation, tmp_path):
     def withdraw():
         wait_until(lambda: operation.state is RUNNING)
         operation.withdraw()
@@ -372,7 +380,9 @@ def test_a_withdrawn_child_gets_no_reply(run, operation, tmp_path):
     assert (operation.state, (tmp_path / "commit").exists()) == (WITHDRAWN, False)
 
 
-def test_an_ungated_child_marks_the_attempt_around_it_and_obeys_its_seal(run, operation, tmp_path):
+def test_a_child_marks_the_attempt_around_it_and_cannot_start_after_its_end(
+    run, operation, tmp_path
+):
     with suppress(OSError), operation.attempt(manual):
         assert run(["true"], child_marks=False).outcome.attempt is None
         raise OSError
@@ -413,7 +423,9 @@ def test_a_missing_program_is_a_clear_error_and_no_effect(
         (["true"], {"env": {"A=": ""}}, ValueError),
     ],
 )
-def test_bad_arguments_start_no_attempt(run, operation, argv, options, error):
+def test_run_refuses_bad_arguments_before_it_starts_an_attempt(
+    run, operation, argv, options, error
+):
     with pytest.raises(error, match=f"^{next(iter(options), 'argv')}: expected"):
         run(argv, operation=operation, **options)
     assert events(operation) == []
@@ -449,6 +461,7 @@ process.run(["sh", "-c", script], timeout=60, operation=operation)"""
 
 def test_a_daemon_without_standard_streams_can_run_a_child():
     code = """
+import dataclasses
 import os
 from recovery_evidence.adapters import process
 os.closerange(0, 3)
@@ -456,7 +469,7 @@ os._exit(process.run(["sh", "-c", "echo a; exit 7"], timeout=30).returncode)"""
     assert subprocess.run([sys.executable, "-c", code]).returncode == 7
 
 
-def test_a_line_may_have_1033_bytes_and_no_more():
+def test_a_childs_line_may_have_1033_bytes_and_no_more():
     name = "\U0001f600" * 256
     line = f"failed {name}\r\n".encode()
     assert (len(line), list(Reader().feed(line))) == (1033, [("failed", name)])
@@ -466,7 +479,7 @@ def test_a_line_may_have_1033_bytes_and_no_more():
 
 @pytest.mark.parametrize("child_marks", [False, True])
 @pytest.mark.parametrize("gated", [False, True])
-def test_nothing_is_marked_or_spawned_under_a_lease(run, tmp_path, gated, child_marks):
+def test_run_refuses_to_mark_or_spawn_under_a_lease(run, tmp_path, gated, child_marks):
     journal = MemoryJournal()
     leased, between, job = map(journal.operation, ["leased", "between", "job"])
     with pytest.raises(ValueError, match="^lease: a child process .* operation 'leased'"):
@@ -478,7 +491,7 @@ def test_nothing_is_marked_or_spawned_under_a_lease(run, tmp_path, gated, child_
         assert events(each) in ([], [["started", "interrupted"]])
 
 
-def test_it_runs_when_imported_from_a_zip(tmp_path):
+def test_the_process_adapter_works_when_imported_from_a_zip(tmp_path):
     archive = shutil.make_archive(tmp_path / "library", "zip", ROOT / "src")
     code = """
 import sys
@@ -514,3 +527,14 @@ def test_a_supervisor_that_cannot_start_is_a_clear_error_and_no_effect(
     with pytest.raises(ChildProcessError, match=f"nothing ran: .*{cause}"):
         run(["touch", "commit"], operation=operation, child_marks=child_marks)
     assert (operation.state, (tmp_path / "commit").exists()) == (READY, False)
+
+
+@pytest.mark.timeout(method="thread")
+def test_a_time_limit_that_is_a_frozen_dataclass_reaches_the_caller_unchanged(run, operation):
+    @dataclasses.dataclass(frozen=True)
+    class TooSlow(Exception):
+        seconds: float
+
+    with time_limit(60, TooSlow(60)), pytest.raises(TooSlow):
+        run(shell(f"kill -ALRM {os.getpid()}; sleep 60"), operation=operation)
+    assert (operation.state, operation.evidence.causes[0].name) == (READY, "TooSlow")

@@ -23,7 +23,7 @@ def test_a_message_is_kept_only_through_describe():
     assert Cause.from_exception(OSError("no"), describe=lambda _: None).message is None
 
 
-def test_what_is_captured_is_cut_to_fit_and_keeps_the_innermost_frames():
+def test_from_exception_cuts_to_the_bounds_and_keeps_the_innermost_frames():
     source = """
 def dive(n):
     if n: dive(n - 1)
@@ -34,7 +34,7 @@ dive(50)"""
     assert cause.stack[-1] == "d" * 246 + ":4 in dive"
 
 
-def test_no_exception_makes_it_raise():
+def test_from_exception_survives_an_exception_whose_attributes_raise():
     def explode(*_):
         raise SystemExit
 
@@ -47,7 +47,7 @@ def test_no_exception_makes_it_raise():
     assert Cause.from_exception(OSError("\udc80"), describe=str).message == "\\udc80"
 
 
-def test_ctrl_c_gets_through_describe():
+def test_ctrl_c_inside_describe_reaches_the_caller():
     def interrupted(_):
         raise KeyboardInterrupt
 
@@ -55,6 +55,6 @@ def test_ctrl_c_gets_through_describe():
         Cause.from_exception(OSError(), describe=interrupted)
 
 
-def test_only_an_exception_is_accepted():
+def test_from_exception_refuses_what_is_not_an_exception():
     with pytest.raises(TypeError, match="^error: expected an exception, got type$"):
         Cause.from_exception(OSError)

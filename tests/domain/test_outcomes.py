@@ -71,7 +71,7 @@ def test_an_injected_termination_counts_only_if_announced_and_matching(everythin
     assert labels == {("SIGKILL", "SIGKILL"), ("X", "X")}
 
 
-def test_identity_and_causes_are_kept_and_no_fact_is_raised(everything):
+def test_classify_keeps_the_attempt_and_causes_and_never_makes_a_fact_true(everything):
     for seen, given, outcome in everything:
         assert outcome.attempt == ATTEMPT
         if outcome.category is not COMPLETED:
@@ -81,7 +81,7 @@ def test_identity_and_causes_are_kept_and_no_fact_is_raised(everything):
                 assert outcome.evidence == attrs.evolve(given, effect=effect)
 
 
-def test_defaults_claim_nothing():
+def test_classify_defaults_to_an_unknown_kind_and_no_causes():
     evidence = make_evidence(kind=InterruptionKind.UNKNOWN)
     assert classify(**PLAIN) == Outcome(category=OBSERVED, evidence=evidence)
 
@@ -104,7 +104,9 @@ def test_defaults_claim_nothing():
         ],
     ],
 )
-def test_no_other_combination_can_be_constructed(category, evidence, expected):
+def test_an_outcome_refuses_evidence_that_contradicts_its_category_or_attempt(
+    category, evidence, expected
+):
     with pytest.raises(ValueError, match=f"^evidence: expected {expected}$"):
         Outcome(category=category, evidence=evidence)
 
@@ -119,6 +121,6 @@ def test_no_other_combination_can_be_constructed(category, evidence, expected):
         ("observer_failed", None, TypeError, "bool, got NoneType"),
     ],
 )
-def test_a_bad_observation_is_refused(field, value, error, expected):
+def test_classify_refuses_a_bad_argument(field, value, error, expected):
     with pytest.raises(error, match=f"^{field}: expected {expected}$"):
         classify(**PLAIN | {field: value})

@@ -68,7 +68,7 @@ def test_all_128_states_match_the_truth_table_and_8_are_safe():
 
 
 @given(testing.evidence(), st.sampled_from(ExternalEffectDisposition), testing.cleanup_facts())
-def test_every_other_state_quarantines(evidence, effect, cleanup):
+def test_decide_is_safe_only_before_the_effect_and_with_all_three_facts(evidence, effect, cleanup):
     verdict = decide(attrs.evolve(evidence, effect=effect, cleanup=cleanup))
     assert verdict is (SAFE if (effect, cleanup) == (BEFORE, CLEAN) else QUARANTINE)
 
@@ -88,7 +88,7 @@ def test_kind_and_causes_never_change_the_verdict(evidence, other):
 
 
 @given(testing.evidence(verdict=SAFE), testing.attempt_ids())
-def test_a_change_in_any_part_of_expected_quarantines(evidence, attempt):
+def test_evidence_quarantines_if_any_part_of_the_expected_attempt_differs(evidence, attempt):
     evidence = attrs.evolve(evidence, attempt=attempt)
     assert decide(evidence, expected=attrs.evolve(attempt)) is SAFE
     others = {
@@ -113,7 +113,7 @@ def test_explain_is_empty_exactly_when_safe(evidence, other, own):
         assert QuarantineReason.ATTEMPT_MISMATCH not in reasons
 
 
-def test_every_reason_comes_in_order_with_its_own_remedy():
+def test_explain_lists_every_reason_in_order_with_its_own_remedy():
     worst = make_evidence(effect=MAYBE, cleanup=NO_FACTS)
     reasons = explain(worst, expected=AttemptId(operation="a", number=1))
     assert [reason.value for reason in reasons] == [*REASONS.values(), "attempt_mismatch"]
@@ -127,7 +127,7 @@ def test_a_verdict_has_no_truth_value(verdict):
 
 
 @pytest.mark.parametrize("function", [decide, explain])
-def test_look_alikes_are_type_errors(function):
+def test_decide_and_explain_refuse_objects_that_only_look_like_our_values(function):
     mock = Mock(spec=InterruptionEvidence, effect=BEFORE, cleanup=CLEAN)
     for fake in (mock, attrs.asdict(make_evidence()), None):
         message = f"^evidence: expected InterruptionEvidence, got {type(fake).__name__}$"

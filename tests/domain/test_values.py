@@ -55,7 +55,7 @@ def test_values_are_frozen_slotted_final_and_keyword_only(value):
         type(value)(*attrs.astuple(value, recurse=False))
 
 
-def test_values_match():
+def test_values_work_in_a_match_statement():
     match EVIDENCE:
         case InterruptionEvidence(cleanup=CleanupFacts(context_closed=closed), kind=kind):
             assert (closed, kind) == (True, InterruptionKind.ERROR)
@@ -98,7 +98,7 @@ def test_a_wrong_type_is_a_type_error_that_names_the_field(value, field, wrong, 
         attrs.evolve(value, **{field: wrong})
 
 
-def test_items_are_checked_too():
+def test_a_wrong_type_inside_a_stack_or_causes_is_a_type_error():
     with pytest.raises(TypeError, match=r"^stack\[1\]: expected str, got int$"):
         Cause(name="E", stack=("frame", 2))
     with pytest.raises(TypeError, match="^causes: expected Cause, got OSError$"):
@@ -123,7 +123,9 @@ def test_items_are_checked_too():
     ],
     ids=lambda value: type(value).__name__,
 )
-def test_a_bound_is_accepted_and_one_past_it_is_refused(value, field, at, past, expected):
+def test_a_field_at_its_bound_is_accepted_and_one_past_it_is_refused(
+    value, field, at, past, expected
+):
     assert getattr(attrs.evolve(value, **{field: at}), field) == at
     with pytest.raises(ValueError, match=rf"^{field}(\[0\])?: expected {expected}$"):
         attrs.evolve(value, **{field: past})

@@ -63,7 +63,7 @@ def client():
 
 
 @given(testing.evidence(), testing.outcomes())
-def test_a_model_holds_our_values_and_writes_the_wire_form(evidence, outcome):
+def test_a_pydantic_model_holds_our_values_and_writes_the_wire_form(evidence, outcome):
     report = Report(tries="3", evidence=evidence, outcome=outcome)
     assert (report.tries, report.evidence, report.outcome) == (3, evidence, outcome)
     data = {"tries": 3, "evidence": wire.to_dict(evidence), "outcome": wire.to_dict(outcome)}
@@ -73,12 +73,12 @@ def test_a_model_holds_our_values_and_writes_the_wire_form(evidence, outcome):
 
 
 @pytest.mark.filterwarnings("error")
-def test_the_types_work_in_containers_and_unions():
+def test_the_pydantic_types_work_in_containers_and_unions():
     adapter, values = pydantic.TypeAdapter(list[Evidence | str]), [make_evidence(), "none"]
     assert adapter.validate_json(adapter.dump_json(values)) == values
 
 
-def test_a_value_of_the_other_type_is_refused():
+def test_a_pydantic_field_does_not_mix_up_evidence_and_outcomes():
     with pytest.raises(pydantic.ValidationError, match="got InterruptionEvidence"):
         Report(outcome=make_evidence())
 
@@ -135,13 +135,13 @@ def test_the_openapi_page_has_the_shipped_schema(client, field):
         assert not any(fits(json.loads(v["text"])) for v in invalid(field) if v["schema_rejects"])
 
 
-def test_the_missing_extra_is_named():
+def test_importing_the_pydantic_adapter_without_pydantic_names_the_extra():
     code = "import sys; sys.modules['pydantic_core'] = None\n"
     result = python("-c", code + "import recovery_evidence.adapters.pydantic")
     assert "recovery-evidence[pydantic]" in result.stderr
 
 
-def test_msgspec_alone_takes_a_record_that_the_wire_refuses_for_safe():
+def test_msgspec_without_the_recipe_reads_an_invalid_record_as_safe():
     """The manual warns of this."""
     record = wire.to_dict(make_evidence()) | {"version": 2}
     record["cleanup"]["lock_released"] = False

@@ -14,7 +14,7 @@ MIB = 1024 * 1024
 
 
 @given(testing.evidence(), testing.outcomes())
-def test_values_survive_the_wire(evidence, outcome):
+def test_evidence_and_outcomes_come_back_equal_from_json(evidence, outcome):
     text = wire.dumps(evidence)
     assert text.isascii()
     assert wire.loads(text) == wire.from_dict(wire.to_dict(evidence)) == evidence
@@ -44,7 +44,7 @@ def test_loads_reads_any_usual_encoding(bom, encoding):
     ],
     ids=range(10),
 )
-def test_an_error_names_the_line_the_path_and_what_was_expected(text, message):
+def test_a_wire_error_names_the_line_the_path_and_what_was_expected(text, message):
     with pytest.raises(wire.WireError) as caught:
         wire.loads(text)
     assert message in str(caught.value)
@@ -67,7 +67,7 @@ def test_from_dict_neither_changes_its_input_nor_lets_it_invent_facts():
         wire.from_dict(data | {"cleanup": collections.defaultdict(lambda: True)})
 
 
-def test_wrong_arguments_are_type_errors():
+def test_wire_functions_refuse_arguments_of_the_wrong_type():
     with pytest.raises(TypeError, match="expected InterruptionEvidence or Outcome"):
         wire.dumps(CLEAN)
     with pytest.raises(TypeError, match="expected str or bytes"):

@@ -67,7 +67,9 @@ def test_layout_encoding_and_chunking_never_change_what_is_read(
     ],
     ids=range(13),
 )
-def test_a_fault_is_raised_at_its_line_after_the_good_records(data, good, message, step):
+def test_read_yields_the_good_records_and_then_raises_with_the_faulty_line(
+    data, good, message, step
+):
     seen = []
     with pytest.raises(wire.WireError) as caught:
         seen.extend(wire.read(Trickle(data.encode() if isinstance(data, str) else data, step)))
@@ -78,7 +80,7 @@ def test_a_fault_is_raised_at_its_line_after_the_good_records(data, good, messag
 @pytest.mark.parametrize("step", [1, 3, 1000])
 @pytest.mark.parametrize("bom", ["", "\ufeff"])
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
-def test_a_bad_byte_has_its_line_in_every_encoding(encoding, bom, step):
+def test_read_names_the_line_of_a_bad_byte_in_every_encoding(encoding, bom, step):
     data = f"{bom}{RECORD}\n\n\udc00\n".encode(encoding, "surrogatepass")
     seen = []
     with pytest.raises(wire.WireError, match="^line 3: expected UTF-8 or UTF-16"):
@@ -117,7 +119,7 @@ def test_an_array_may_have_64_mib_and_json_lines_more():
     assert len(read(f"{RECORD}\n".ljust(MIB) * 65)) == 65
 
 
-def test_memory_does_not_grow_with_the_number_of_records():
+def test_the_memory_of_read_does_not_grow_with_the_number_of_records():
     def peak(count):
         file = io.BytesIO(f"{RECORD}\n".encode() * count)
         tracemalloc.start()
@@ -130,6 +132,6 @@ def test_memory_does_not_grow_with_the_number_of_records():
     assert peak(20_000) < 1.2 * peak(1000)
 
 
-def test_a_text_file_is_a_type_error():
+def test_read_refuses_a_file_opened_in_text_mode():
     with pytest.raises(TypeError, match="binary mode"):
         list(wire.read(io.StringIO(RECORD)))

@@ -44,13 +44,13 @@ def check_refused(vector, load, schema):
     assert rejects is vector["schema_rejects"]
 
 
-def test_the_schema_is_a_schema_and_the_vectors_cover_every_state():
+def test_the_json_schema_is_valid_and_the_vectors_cover_every_state():
     Draft202012Validator.check_schema(SCHEMA)
     assert {wire.loads(vector["text"]) for vector in VECTORS["valid"]} > set(testing.all_states())
 
 
 @vectors("valid")
-def test_valid_vectors(vector):
+def test_each_valid_vector_gives_its_verdict_reasons_and_canonical_text(vector):
     evidence = wire.loads(vector["text"])
     expected = AttemptId(**vector["expected"]) if "expected" in vector else None
     assert decide(evidence, expected=expected).value == vector["verdict"]
@@ -61,20 +61,20 @@ def test_valid_vectors(vector):
 
 
 @vectors("invalid")
-def test_invalid_vectors(vector):
+def test_each_invalid_vector_is_refused_at_its_path(vector):
     check_refused(vector, wire.loads, EVIDENCE_SCHEMA)
     if vector["text"]:
         check_refused(vector, lambda t: list(wire.read(io.BytesIO(t.encode()))), EVIDENCE_SCHEMA)
 
 
 @vectors("valid_outcomes")
-def test_valid_outcome_vectors(vector):
+def test_each_valid_outcome_vector_is_read_and_written_back_the_same(vector):
     assert wire.dumps(wire.loads_outcome(vector["text"])) == vector["text"]
     OUTCOME_SCHEMA.validate(json.loads(vector["text"]))
 
 
 @vectors("invalid_outcomes")
-def test_invalid_outcome_vectors(vector):
+def test_each_invalid_outcome_vector_is_refused_at_its_path(vector):
     check_refused(vector, wire.loads_outcome, OUTCOME_SCHEMA)
 
 

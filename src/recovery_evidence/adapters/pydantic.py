@@ -1,6 +1,15 @@
-"""Field types that read and write the strict wire form. Needs the `pydantic` extra.
+"""Field types that hold evidence and outcomes in pydantic models. Needs the `pydantic` extra.
 
-The JSON has been parsed before a field sees it, so a repeated key cannot be refused here.
+They read and write the strict form of `recovery_evidence.wire`, and have its JSON schema. pydantic
+parses the JSON before a field sees it, so a repeated key cannot be refused here.
+
+Example:
+    >>> import pydantic
+    >>> from recovery_evidence.adapters.pydantic import Outcome
+    >>> class Job(pydantic.BaseModel):
+    ...     outcome: Outcome
+    >>> Job(outcome={"version": 1, "category": "completed"}).outcome.category
+    <TerminalCategory.COMPLETED: 'completed'>
 """
 
 import json
@@ -39,12 +48,13 @@ class _WireForm:
             return data
         try:
             return self.from_dict(data)
-        except wire.WireError as error:  # as text, since pydantic's errors end up in responses
+        except wire.WireError as error:
+            # pydantic's errors are sent in JSON responses, so they get the text and not the error.
             raise PydanticCustomError("wire_error", "{fault}", {"fault": str(error)}) from None
 
 
 def _inline(schema: Any, definitions: dict[str, Any]) -> Any:
-    """pydantic refuses a `$ref` that it did not make."""
+    """Replace each `$ref` with its definition, since pydantic refuses one that it did not make."""
     if isinstance(schema, list):
         return [_inline(item, definitions) for item in schema]
     if not isinstance(schema, dict):
@@ -57,4 +67,7 @@ def _inline(schema: Any, definitions: dict[str, Any]) -> Any:
 Evidence = Annotated[
     InterruptionEvidence, _WireForm(InterruptionEvidence, wire.from_dict, "evidence")
 ]
+"""The type of a field that holds an `InterruptionEvidence`."""
+
 Outcome = Annotated[_Outcome, _WireForm(_Outcome, wire.outcome_from_dict, "outcome")]
+"""The type of a field that holds an `Outcome`."""

@@ -1,4 +1,9 @@
-"""Strict JSON for evidence and outcomes. The schema and the test vectors are in `data/`."""
+"""Strict JSON for evidence and outcomes.
+
+One piece of evidence, or one outcome, is called a record. A record with a missing, unknown or
+repeated key, or with a value of the wrong type, is refused and never guessed at. The package's
+`data` folder has a JSON schema, and test vectors for other languages.
+"""
 
 from .._public import publish
 from ._codec import configure_converter, from_dict, outcome_from_dict, to_dict

@@ -1,7 +1,7 @@
 """Values to and from plain dicts.
 
-cattrs walks the fields, but none of its coercions is left on: it would read "false" as True.
-Scalars reach the values' constructors untouched, and those check them.
+cattrs walks the fields, but its coercions are all turned off, since it would read "false" as True.
+Strings, numbers and bools reach the values' constructors unchanged, and are checked there.
 """
 
 from collections.abc import Callable
@@ -38,7 +38,11 @@ _FAULTS = (BaseValidationError, WireError)
 
 @attrs.frozen
 class RepeatedKey:
-    """Stands in for a parsed object that repeats a key, until the path to it is known."""
+    """What the JSON parser gives in place of an object that repeats a key.
+
+    The parser does not know where in the record it is. So the error is raised later, when the
+    fields are walked and the path can be named.
+    """
 
     key: str
 
@@ -48,7 +52,7 @@ def _expected(what: str, data: object, path: str = "") -> WireError:
 
 
 def _as_object(data: object) -> dict[Any, Any]:
-    """A plain copy, so that neither a defaultdict nor the caller's own dict is involved."""
+    """Copy to a plain dict. A defaultdict would invent keys, and the caller's must not change."""
     if isinstance(data, dict):
         return dict(data)
     if isinstance(data, RepeatedKey):
@@ -186,7 +190,17 @@ def _unstructure(value: Any) -> Any:
 
 
 def to_dict(evidence: InterruptionEvidence | Outcome) -> dict[str, Any]:
-    """The record for evidence or an outcome: keys in canonical order, absent fields left out."""
+    """Write evidence or an outcome as plain dicts and lists, ready for a JSON encoder.
+
+    Args:
+        evidence: The evidence or outcome to write.
+
+    Returns:
+        The record, with its `version`. Optional fields that are empty are left out.
+
+    Raises:
+        TypeError: The value is neither evidence nor an outcome.
+    """
     if type(evidence) not in _RECORDS:
         wrong_type("evidence", evidence, "InterruptionEvidence or Outcome")
     data: dict[str, Any] = _unstructure(evidence)
@@ -194,17 +208,46 @@ def to_dict(evidence: InterruptionEvidence | Outcome) -> dict[str, Any]:
 
 
 def from_dict(data: object) -> InterruptionEvidence:
-    """Check one parsed evidence record. Only `loads` and `read` can see a repeated key."""
+    """Read evidence from JSON that is already parsed.
+
+    Prefer `loads` if you have the text. A parser keeps only one value of a repeated key, so this
+    function cannot refuse such a record.
+
+    Args:
+        data: The parsed record. It is not changed.
+
+    Returns:
+        The evidence.
+
+    Raises:
+        WireError: The data is not a valid record of evidence.
+    """
     return _structure(_evidence, data)
 
 
 def outcome_from_dict(data: object) -> Outcome:
-    """Check one parsed outcome record."""
+    """Read an outcome from JSON that is already parsed, as `from_dict` reads evidence.
+
+    Args:
+        data: The parsed record. It is not changed.
+
+    Returns:
+        The outcome.
+
+    Raises:
+        WireError: The data is not a valid record of an outcome.
+    """
     return _structure(_outcome, data)
 
 
 def configure_converter(converter: cattrs.BaseConverter) -> None:
-    """Teach your converter our values, strictly. Your other fields load as before."""
+    """Make your cattrs converter read and write this library's values strictly.
+
+    A default converter reads `"false"` as `True`, which could turn a quarantine into "safe".
+
+    Args:
+        converter: The converter to change. Fields of other types load as they did before.
+    """
     for cls, hook in _HOOKS.items():
         converter.register_structure_hook(cls, _embedded(hook))
         converter.register_unstructure_hook(cls, _unstructure)

@@ -13,7 +13,14 @@ _SHOWN_CHARS = 40
 
 
 class WireError(ValueError):
-    """A record was refused. `path` is empty for the whole record, `line` None without a text."""
+    """A record was refused. This is a `ValueError`.
+
+    Attributes:
+        problem: What was expected, and what was found.
+        path: The faulty field, such as `causes[0].name`. It is empty for the whole record.
+        line: The line of a syntax error, or else the line on which the record starts. It is `None`
+            if the record was not read from text.
+    """
 
     def __init__(self, problem: str, path: str = "", line: int | None = None) -> None:
         super().__init__(problem, path, line)
@@ -31,7 +38,7 @@ def join(parent: str, child: str) -> str:
 
 
 def quote(text: str) -> str:
-    """Foreign text, made short and harmless for a message."""
+    """Shorten and escape text from a record, so that it is safe to show in a message."""
     return json.dumps(text[:_SHOWN_CHARS]) + ("..." if len(text) > _SHOWN_CHARS else "")
 
 
@@ -42,7 +49,10 @@ def key_path(key: object) -> str:
 
 
 def flatten(error: Exception, parent: str = "") -> WireError:
-    """The first fault, with the second beside it: a misspelt key is both missing and unknown."""
+    """Turn cattrs' tree of errors into one error, which names the first two faults.
+
+    A misspelt key is both missing and unknown, and the reader needs to see both.
+    """
     faults = _faults(error, parent)
     first, second = next(faults), next(faults, None)
     return first if second is None else WireError(f"{first.problem}; {second}", first.path)
@@ -63,6 +73,6 @@ def _faults(error: Exception, path: str) -> Iterator[WireError]:
         for key in sorted(map(key_path, error.extra_fields)):
             yield WireError("unknown key, expected none such", join(path, key))
     else:
-        # From a value's constructor, whose messages start with the field.
+        # This came from a value's constructor, whose messages start with the field's name.
         field, _, problem = str(error).partition(": ")
         yield WireError(problem, join(path, field))

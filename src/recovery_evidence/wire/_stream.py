@@ -24,9 +24,18 @@ class _Readable(Protocol):
 
 
 def read(binary_file: _Readable) -> Iterator[InterruptionEvidence]:
-    """Iterate over the evidence in one object, an array or JSON Lines.
+    """Read records of evidence from a file, one at a time.
 
-    A fault raises `WireError` when it is reached, so records before it have been yielded.
+    Args:
+        binary_file: A file opened in binary mode, which holds one JSON object, an array of them,
+            or JSON Lines. An array may have up to 64 MiB, and JSON Lines may have any length.
+
+    Yields:
+        The evidence of each record, in order.
+
+    Raises:
+        WireError: A record is not valid. The records before it have been yielded by then.
+        TypeError: The file was opened in text mode.
     """
     window = _Window(binary_file)
     if window.peek() == "[":
@@ -128,7 +137,9 @@ class _Window:
 
     def _read(self, pending_chars: int) -> bytes:
         if pending_chars > _CHUNK_BYTES:
-            data = self._file.read(pending_chars)  # doubling keeps the re-parsing linear
+            # An unfinished record is parsed again after each read. Doubling the text each time
+            # keeps the total work linear.
+            data = self._file.read(pending_chars)
         else:
             # read1 does not wait for a full chunk, so a live pipe is answered line by line.
             data = getattr(self._file, "read1", self._file.read)(_CHUNK_BYTES)
@@ -149,7 +160,7 @@ class _Window:
 
 
 def _may_be_cut_short(error: Exception) -> bool:
-    """Whether more input could mend the syntax error. No JSON token spans lines."""
+    """Whether more input could mend the error. It cannot once the faulty line has ended."""
     if not isinstance(error, json.JSONDecodeError) or "\n" in error.doc[error.pos :]:
         return False
     near_the_end = len(error.doc) - error.pos <= _LONGEST_TOKEN_CHARS

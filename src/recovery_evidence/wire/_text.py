@@ -30,7 +30,10 @@ parse = json.JSONDecoder(object_pairs_hook=_object_from_pairs).raw_decode
 def decode(
     decoder: codecs.IncrementalDecoder, data: bytes, *, final: bool
 ) -> tuple[str, UnicodeDecodeError | None]:
-    """The text up to the first bad byte, so that a fault has a line and earlier records count."""
+    """Decode up to the first bad byte, and give that text along with the error, if any.
+
+    The caller needs the good text to name the error's line, and to read the records before it.
+    """
     try:
         return decoder.decode(data, final), None
     except UnicodeDecodeError as error:
@@ -58,17 +61,60 @@ def located(error: WireError, line: int, parent: str = "") -> WireError:
 
 
 def dumps(evidence: InterruptionEvidence | Outcome) -> str:
-    """Canonical JSON for evidence or an outcome: one line, compact and ASCII."""
+    """Write evidence or an outcome as JSON text.
+
+    Args:
+        evidence: The evidence or outcome to write.
+
+    Returns:
+        One line of compact ASCII. Equal values always give the same text.
+
+    Raises:
+        TypeError: The value is neither evidence nor an outcome.
+    """
     return json.dumps(to_dict(evidence), separators=(",", ":"))
 
 
 def loads(text: str | bytes) -> InterruptionEvidence:
-    """Read exactly one evidence record, or raise `WireError`."""
+    """Read one record of evidence from JSON text.
+
+    Args:
+        text: The text, or its bytes in UTF-8 or UTF-16. It may have up to 4 MiB.
+
+    Returns:
+        The evidence.
+
+    Raises:
+        WireError: The text is not exactly one valid record.
+        TypeError: `text` is neither `str` nor `bytes`.
+
+    Example:
+        >>> from recovery_evidence import wire
+        >>> text = '''{"version": 1, "kind": "timeout", "effect": "may_have_committed",
+        ...     "cleanup": {"context_closed": true, "resources_reclaimed": true,
+        ...                 "evidence_finalized": true}}'''
+        >>> wire.loads(text).kind
+        <InterruptionKind.TIMEOUT: 'timeout'>
+        >>> wire.loads(text.replace("true", '"true"', 1))
+        Traceback (most recent call last):
+        recovery_evidence.wire.WireError: line 1: cleanup.context_closed: expected bool, got str
+    """
     return _load(text, from_dict)
 
 
 def loads_outcome(text: str | bytes) -> Outcome:
-    """Read exactly one outcome record, or raise `WireError`."""
+    """Read one outcome from JSON text.
+
+    Args:
+        text: The text or its bytes, as for `loads`.
+
+    Returns:
+        The outcome.
+
+    Raises:
+        WireError: The text is not exactly one valid record of an outcome.
+        TypeError: `text` is neither `str` nor `bytes`.
+    """
     return _load(text, outcome_from_dict)
 
 

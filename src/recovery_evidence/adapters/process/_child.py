@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from importlib.resources import as_file, files
+from pathlib import Path
 from typing import Any
 
 import attrs
@@ -24,7 +25,8 @@ _CHILD_FD = 3  # where the supervisor puts the socket
 _GRACE_SECONDS = 1.0
 _READ_BYTES = 64 * 1024
 _LONGEST_WAIT_SECONDS = 3600.0  # a selector refuses a timeout of many days
-_DRAIN_READS = 64  # more than a pipe holds; a writer that outlived the sweep cannot keep us here
+# This many reads empty a full pipe. The limit keeps a surviving writer from holding us forever.
+_DRAIN_READS = 64
 
 
 @attrs.frozen
@@ -41,7 +43,7 @@ class Job:
 
         env = {text(name): text(value) for name, value in self.env.items()}
         for name, value in ((FD_VARIABLE, _CHILD_FD), (INODE_VARIABLE, socket_inode)):
-            env.pop(name, None)  # our own, if we are someone's child too
+            env.pop(name, None)  # we may have inherited it from an observer of our own
             if self.has_socket:
                 env[name] = str(value)
         job = {
@@ -57,8 +59,12 @@ class Job:
 
 
 def _socket_pair() -> Iterator[socket.socket]:
-    """Above 2, even in a daemon that closed those: the supervisor's streams will take them."""
-    import fcntl  # absent where `run` is refused, and importing us must still work there
+    """Two connected sockets, with descriptors above 2.
+
+    A daemon may have closed its standard streams, and new sockets would then get their numbers.
+    In the supervisor, its own standard streams would overwrite them.
+    """
+    import fcntl  # Windows lacks it, and this module must still import there
 
     for end in socket.socketpair():
         with end:
@@ -67,8 +73,22 @@ def _socket_pair() -> Iterator[socket.socket]:
         yield moved
 
 
+def _supervisor_script(stack: ExitStack) -> Path:
+    """The script's path, which is a temporary file if we were imported from a zip."""
+    manager = as_file(_SUPERVISOR)
+    path = manager.__enter__()
+    # The manager is not shown the caller's exception. contextlib would assign to its
+    # `__traceback__`, and for a frozen dataclass that raises another error in its place.
+    stack.callback(manager.__exit__, None, None, None)
+    return path
+
+
 class Child:
-    """`news` gathers what the supervisor said. Without a `status`, nobody saw the child end."""
+    """Starts the supervisor, and reads the child's output and lines until the child has ended.
+
+    `supervisor_said` gathers the fields that the supervisor has sent, which `_supervisor.py` lists.
+    If it has no `status`, nobody saw the child end.
+    """
 
     def __init__(self, on_data: Callable[[bytes], None]) -> None:
         self.stdout = bytearray()
@@ -76,9 +96,9 @@ class Child:
         self.truncated = False
         self.timed_out = False
         self.may_have_started = False
-        self.news: dict[str, Any] = {}
+        self.supervisor_said: dict[str, Any] = {}
         self._on_data = on_data
-        self._said = b""
+        self._partial_line = b""
         self._observing = True
         self.stopping = False
 
@@ -91,17 +111,17 @@ class Child:
             self._channel.setblocking(False)
             theirs = (their_control.fileno(), their_channel.fileno())
             job_line = job.as_line(os.fstat(their_channel.fileno()).st_ino)
-            script = stack.enter_context(as_file(_SUPERVISOR))  # we may be imported from a zip
+            script = _supervisor_script(stack)
             supervisor = subprocess.Popen(
                 [sys.executable, "-I", "-S", script, *map(str, theirs)],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
                 pass_fds=theirs,
-                start_new_session=True,  # Ctrl-C reaches us alone, and we order the cleanup
+                start_new_session=True,  # so Ctrl-C reaches only us, and we ask for the cleanup
             )
             stack.enter_context(supervisor)
-            stack.callback(self._abandon, supervisor)
+            stack.callback(self._kill_what_is_left, supervisor)
             their_control.close()
             their_channel.close()
             assert supervisor.stdout is not None
@@ -110,17 +130,17 @@ class Child:
                 (supervisor.stdout, lambda data: self._keep(self.stdout, data)),
                 (supervisor.stderr, lambda data: self._keep(self.stderr, data)),
                 (self._channel, self._on_data),
-                (self._control, self._hear),
+                (self._control, self._on_supervisor_data),
             ):
                 self._selector.register(source, selectors.EVENT_READ, sink)
             self._await_supervisor()
             try:
                 self._start(job_line)
-                self._pump(timeout_seconds, lambda: self.stopping)
+                self._read_for(timeout_seconds, lambda: self.stopping)
                 self.timed_out = self._observing and not self.stopping
             finally:
                 self.stop()
-                self._pump(2 * MAX_CLEANUP_SECONDS)  # the supervisor's own limit, and some slack
+                self._read_for(2 * MAX_CLEANUP_SECONDS)  # the supervisor's limit, with slack
                 self._drain()
 
     def reply(self) -> bool:
@@ -139,9 +159,9 @@ class Child:
             self._control.shutdown(socket.SHUT_WR)
 
     def _await_supervisor(self) -> None:
-        """It gets the job only once it has answered, so a failure up to then has run nothing."""
-        self._pump(MAX_SUPERVISOR_START_SECONDS, lambda: "ready" in self.news)
-        if "ready" not in self.news:
+        """Wait for `ready`. The job is sent after that, so a failure here has run nothing."""
+        self._read_for(MAX_SUPERVISOR_START_SECONDS, lambda: "ready" in self.supervisor_said)
+        if "ready" not in self.supervisor_said:
             self._drain()
             complaint = self.stderr.decode(errors="replace").strip().rpartition("\n")[2]
             raise ChildProcessError(
@@ -152,10 +172,10 @@ class Child:
     def _start(self, job_line: bytes) -> None:
         self.may_have_started = True
         self._control.settimeout(MAX_CLEANUP_SECONDS)
-        with suppress(OSError):  # the supervisor died at once, which the pump will see
+        with suppress(OSError):  # the supervisor died at once, which the next read will show
             self._control.sendall(job_line)
 
-    def _pump(self, seconds: float, until: Callable[[], bool] = lambda: False) -> None:
+    def _read_for(self, seconds: float, until: Callable[[], bool] = lambda: False) -> None:
         deadline = time.monotonic() + seconds
         while self._observing and not until() and (left := deadline - time.monotonic()) > 0:
             self._read_ready(min(left, _LONGEST_WAIT_SECONDS))
@@ -184,17 +204,20 @@ class Child:
         output += data[:room]
         self.truncated |= len(data) > room
 
-    def _hear(self, data: bytes) -> None:
-        *lines, self._said = (self._said + data).split(b"\n")
+    def _on_supervisor_data(self, data: bytes) -> None:
+        *lines, self._partial_line = (self._partial_line + data).split(b"\n")
         for line in lines:
-            self.news |= json.loads(line)
-        if "status" in self.news or "errno" in self.news:
+            self.supervisor_said |= json.loads(line)
+        if "status" in self.supervisor_said or "errno" in self.supervisor_said:
             self._observing = False
 
-    def _abandon(self, supervisor: "subprocess.Popen[bytes]") -> None:
-        if "pid" in self.news and self.news.keys().isdisjoint({"status", "errno"}):
-            with suppress(OSError):  # all that is left to try, and it proves nothing
-                os.killpg(self.news["pid"], signal.SIGKILL)
-        with suppress(subprocess.TimeoutExpired):  # after a second Ctrl-C it may be mid-sweep
+    def _kill_what_is_left(self, supervisor: "subprocess.Popen[bytes]") -> None:
+        if "pid" in self.supervisor_said and self.supervisor_said.keys().isdisjoint(
+            {"status", "errno"}
+        ):
+            # The supervisor failed. Killing the group may miss descendants, so it proves no fact.
+            with suppress(OSError):
+                os.killpg(self.supervisor_said["pid"], signal.SIGKILL)
+        with suppress(subprocess.TimeoutExpired):  # it may still be cleaning up
             supervisor.wait(_GRACE_SECONDS)
         supervisor.kill()

@@ -21,6 +21,8 @@ _KILLED = "SIGKILL"
 
 
 class Observer:
+    """Runs one child in an attempt, and turns the child's lines into marks and reports."""
+
     def __init__(self, attempt: Attempt, job: Job, kill_at: str | None) -> None:
         self.child = Child(self._on_data)
         self.points: list[str] = []
@@ -34,7 +36,7 @@ class Observer:
         self._report: Literal["success", "failure"] | None = None
         self._causes: list[Cause] = []
         self._left_unanswered = False
-        self._garbled = False
+        self._broke_protocol = False
         self._unrecorded = False  # an effect may have begun without a mark
 
     def watch(self, timeout_seconds: float) -> None:
@@ -44,30 +46,31 @@ class Observer:
             self.child.run(self._job, timeout_seconds)
         finally:
             self._finish_reading()
-            if self.child.may_have_started and "errno" not in self.child.news:
+            if self.child.may_have_started and "errno" not in self.child.supervisor_said:
                 self._attempt.report(cleanup=self._cleanup())
             elif mark is not None:
                 mark.refute()
 
     def _on_data(self, data: bytes) -> None:
-        if not self._garbled:
+        if not self._broke_protocol:
             try:
                 for message in self._reader.feed(data):
                     self._on_message(message)
             except ProtocolError as error:
-                self._on_nonsense(error)
+                self._on_bad_line(error)
 
     def _finish_reading(self) -> None:
-        if not self._garbled:
+        if not self._broke_protocol:
             try:
                 self._reader.finish()
             except ProtocolError as error:
-                self._on_nonsense(error)
+                self._on_bad_line(error)
 
     def _on_message(self, message: Message) -> None:
         match message.word:
             case "effect":
-                # A child that talks on without its last reply does not wait, and may have acted.
+                # If the child went on although its last line got no reply, it does not wait for
+                # replies. It may then have begun this effect already.
                 self._mark(has_begun=self._left_unanswered)
             case "done":
                 if not self._marked:
@@ -82,16 +85,16 @@ class Observer:
                     raise ProtocolError(f"the child passed more than {MAX_POINTS} points")
                 self.points.append(message.name)
                 if message.name == self._kill_at and not self.child.stopping:
-                    self.reached_kill_point = True  # the intent comes before the signal
+                    self.reached_kill_point = True  # a kill is injected only if announced first
                     self.child.stop()
         if self.child.stopping:
             self._left_unanswered = True  # no reply means stop
         elif not self.child.reply():
             raise ProtocolError("the child does not read its replies")
 
-    def _on_nonsense(self, error: ProtocolError) -> None:
-        # It may have been a misspelt `effect`.
-        self._garbled = True
+    def _on_bad_line(self, error: ProtocolError) -> None:
+        # The line may have been a misspelt `effect`, so it counts as a mark.
+        self._broke_protocol = True
         self.child.stop()
         self._mark(has_begun=True)
         self._causes.append(Cause(name=type(error).__name__, message=str(error)))
@@ -106,18 +109,21 @@ class Observer:
             self.child.stop()
 
     def _cleanup(self) -> CleanupFacts:
-        seen = self.child.news.get("status") is not None
+        seen = self.child.supervisor_said.get("status") is not None
         return CleanupFacts(
             context_closed=seen,
-            resources_reclaimed=self.child.news.get("reclaimed", False),
-            evidence_finalized=seen and not self._garbled and not self._unrecorded,
+            resources_reclaimed=self.child.supervisor_said.get("reclaimed", False),
+            evidence_finalized=seen and not self._broke_protocol and not self._unrecorded,
         )
 
     def outcome(self, attempt: AttemptId | None) -> Outcome:
-        status, killed = self.child.news.get("status"), self.child.news.get("killed")
+        status, killed = (
+            self.child.supervisor_said.get("status"),
+            self.child.supervisor_said.get("killed"),
+        )
         observed = None if status is None else _label(status)
         report = self._report
-        if self._garbled:
+        if self._broke_protocol:
             report = None
         elif report is None and not self._job.child_marks and status == 0:
             report = "success"

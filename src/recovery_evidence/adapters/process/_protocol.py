@@ -6,12 +6,12 @@ from typing import NamedTuple
 from ..._bounds import MAX_LINE_BYTES, MAX_NAME_CHARS
 
 FD_VARIABLE = "RECOVERY_EVIDENCE_FD"
-INODE_VARIABLE = "RECOVERY_EVIDENCE_INODE"  # tells that socket from another with its number
+INODE_VARIABLE = "RECOVERY_EVIDENCE_INODE"  # in case the number is reused for another socket
 REPLY = b"ok\n"
 
 
 class ProtocolError(Exception):
-    """The child said something else than the protocol allows. The text never quotes it."""
+    """The child broke the protocol. The message never quotes the line, which may hold a secret."""
 
 
 class Message(NamedTuple):

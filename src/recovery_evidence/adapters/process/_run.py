@@ -23,20 +23,33 @@ _SHOWN_STDERR_BYTES = 1000
 @final
 @attrs.frozen(kw_only=True)
 class Result:
-    """How a child ended, and what it said."""
+    """How a child ended, and what it wrote.
+
+    Attributes:
+        outcome: How it ended, with the evidence unless it completed.
+        returncode: Its exit status, or minus the number of the signal that killed it. It is `None`
+            if nobody saw the child end.
+        stdout: The first MiB of its standard output.
+        stderr: The first MiB of its standard error.
+        truncated: Whether either stream was longer than that.
+        points: The names of the points that it passed, in order.
+    """
 
     outcome: Outcome
     returncode: int | None
-    """Negative for a signal. None if nobody saw the child end."""
     stdout: bytes
     stderr: bytes
     truncated: bool
-    """Whether either stream went past the bound, and only its start was kept."""
     points: tuple[str, ...]
 
 
 class KillPointNotReachedError(RuntimeError):
-    """The child ended before `kill_at`, so the crash test tested nothing. See `result`."""
+    """The child ended before it reached `kill_at`, so the crash test tested nothing.
+
+    Args:
+        point: The name of the point that was not reached.
+        result: How the child ended instead. It is kept as the attribute `result`.
+    """
 
     def __init__(self, point: str, result: Result) -> None:
         super().__init__(point, result)
@@ -57,12 +70,41 @@ def run(
     cwd: _Word | None = None,
     env: Mapping[str, str] | None = None,
 ) -> Result:
-    """Run `argv` for at most `timeout` seconds, stop its descendants, and say how it ended.
+    """Run a command, stop everything that it leaves behind, and say how it ended.
 
-    With `operation`, the run is a gated attempt. By default it is marked at the spawn, and exit
-    status 0 reports success. `child_marks=True` is your promise that the child marks each effect
-    through the line protocol. `kill_at` announces a SIGKILL at one of its points. Only with one
-    of these two does the child get the protocol's socket.
+    A child that fails or is killed gives a result, and not an exception. Its standard input is
+    `/dev/null`. If you call this inside an attempt, the child's marks count for that attempt too.
+
+    Args:
+        argv: The program and its arguments. No shell is used.
+        timeout: The seconds after which the child is killed.
+        operation: An operation of a journal. The run is then an attempt at it, and is refused
+            unless the operation is ready.
+        child_marks: Your promise that the child says `effect` before every effect, and `done` when
+            it succeeds. Without it, the effect may have begun as soon as the child starts, and
+            exit status 0 means success.
+        kill_at: The name of a point. The child gets `SIGKILL` when it first reaches it.
+        cwd: The child's working directory.
+        env: The child's whole environment. The default is that of this process.
+
+    Returns:
+        The outcome, the exit status and the output.
+
+    Raises:
+        KillPointNotReachedError: The child ended before it reached `kill_at`.
+        OSError: The program could not be started. Nothing ran, so the operation stays ready.
+        AttemptRefusedError: The operation is not ready, or it refused the child's mark.
+        JournalError: The journal could not be read or written.
+        ValueError: The call is inside an attempt with a lease, which a child could outlive.
+
+    Example:
+        >>> from recovery_evidence import decide
+        >>> from recovery_evidence.adapters import process
+        >>> result = process.run(["sleep", "60"], timeout=0.1)
+        >>> result.outcome.evidence.kind.name
+        'TIMEOUT'
+        >>> decide(result.outcome.evidence).name
+        'QUARANTINE_REQUIRED'
     """
     _check(timeout, operation, child_marks, kill_at)
     job = _job(argv, cwd, env, child_marks, has_socket=child_marks or kill_at is not None)
@@ -78,10 +120,25 @@ def kill_at_each_point(
     cwd: _Word | None = None,
     env: Mapping[str, str] | None = None,
 ) -> Iterator[tuple[str, Result]]:
-    """Run `argv` unharmed to find its points. Then yield each with the result of a kill there.
+    """Run a command once to find its points, and then once for a kill at each of them.
 
-    `before_each` is called before every run, to reset what the child changes. A run starts only
-    when its result is asked for. A name that the child passes twice is killed at its first.
+    Each run starts only when you ask for its result, so you can inspect what one kill left behind
+    before the next run begins. A point that the child passes twice is killed the first time.
+
+    Args:
+        argv: The program and its arguments.
+        timeout: The seconds that each run may take.
+        child_marks: The same promise as for `run`. Without it, no kill is safe to retry.
+        before_each: Called before every run, to reset whatever the child changes.
+        cwd: The child's working directory.
+        env: The child's whole environment. The default is that of this process.
+
+    Returns:
+        An iterator over pairs of a point's name and the `Result` of the kill there.
+
+    Raises:
+        RuntimeError: The first run did not complete, or passed no point.
+        KillPointNotReachedError: A later run did not reach a point that the first one passed.
     """
     _check(timeout, None, child_marks, None)
     if before_each is not None and not callable(before_each):
@@ -101,7 +158,7 @@ def kill_at_each_point(
 
 
 def _points_of(unharmed: Result) -> list[str]:
-    """A harness that silently missed some points, or had none, would pass for a good one."""
+    """Refuse a first run that failed or had no points, since the test would pass unearned."""
     category = unharmed.outcome.category
     if category is not TerminalCategory.COMPLETED:
         stderr = unharmed.stderr[-_SHOWN_STDERR_BYTES:].decode(errors="replace")
@@ -115,15 +172,16 @@ def _points_of(unharmed: Result) -> list[str]:
 
 
 def _run(job: Job, timeout: float, operation: Operation | None, kill_at: str | None) -> Result:
-    # Even an ungated child must mark the attempts around this call, and obey their seals.
+    # Without an operation, the child still runs in an attempt, in a throwaway journal. That way it
+    # marks any attempt around this call, and cannot act once such an attempt has ended.
     gate = (operation or MemoryJournal().operation("process.run")).attempt(manual)
     with suppress(Interrupted), gate as attempt:
         refuse_lease(attempt, "a child process")
         observer = Observer(attempt, job, kill_at)
         observer.watch(timeout)
         child = observer.child
-        if (errno := child.news.get("errno")) is not None:
-            raise OSError(errno, os.strerror(errno), child.news["filename"])
+        if (errno := child.supervisor_said.get("errno")) is not None:
+            raise OSError(errno, os.strerror(errno), child.supervisor_said["filename"])
         if observer.refusal is not None:
             raise observer.refusal
         outcome = observer.outcome(attempt.id if operation else None)
@@ -132,7 +190,7 @@ def _run(job: Job, timeout: float, operation: Operation | None, kill_at: str | N
             raise Interrupted(outcome.evidence)
     result = Result(
         outcome=outcome,
-        returncode=child.news.get("status"),
+        returncode=child.supervisor_said.get("status"),
         stdout=bytes(child.stdout),
         stderr=bytes(child.stderr),
         truncated=child.truncated,

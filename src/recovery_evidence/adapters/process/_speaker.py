@@ -1,4 +1,4 @@
-"""The protocol as a Python child speaks it. Without an observer, nothing is said."""
+"""The functions that a Python child calls. They do nothing if no observer started it."""
 
 import os
 import stat
@@ -17,29 +17,55 @@ if hasattr(os, "register_at_fork"):
 
 
 def point(name: str) -> None:
-    """Say that this point is reached. The observer may kill the process here."""
+    """In a child, say that it has reached a place where a crash test may kill it.
+
+    Args:
+        name: The point's name: 1 to 256 printable characters, with no space at either end.
+
+    Raises:
+        SystemExit: The observer did not reply, or this is a subprocess that lacks its socket.
+    """
     check_name("name", name)
     _say(f"point {name}")
 
 
 def effect() -> None:
-    """Say that an effect is about to begin. It returns once the mark is recorded."""
+    """In a child, say that an effect is about to begin, and wait until that is recorded.
+
+    Raises:
+        SystemExit: The observer did not reply, so the effect must not begin.
+    """
     _say("effect")
 
 
 def done() -> None:
-    """Report success, which also marks."""
+    """In a child, report success. That also records that the effect may have happened.
+
+    Raises:
+        SystemExit: The observer did not reply, or this is a subprocess that lacks its socket.
+    """
     _say("done")
 
 
 def failed(name: str) -> None:
-    """Report a failure. The name becomes the first cause."""
+    """In a child, report a failure.
+
+    Args:
+        name: What went wrong, in the form of a point's name. It becomes the evidence's first cause.
+
+    Raises:
+        SystemExit: The observer did not reply, or this is a subprocess that lacks its socket.
+    """
     check_name("name", name)
     _say(f"failed {name}")
 
 
 def _say(line: str) -> None:
-    """Stops with `SystemExit`, since an `except Exception` must not go on to the effect."""
+    """Send a line, and wait for the reply.
+
+    Without a reply this raises `SystemExit`, so that a child's `except Exception` cannot swallow
+    the error and go on to the effect.
+    """
     global _is_waiting
     number = os.environ.get(FD_VARIABLE)
     if not number:
@@ -50,7 +76,8 @@ def _say(line: str) -> None:
                 f"{FD_VARIABLE} is not the observer's socket here: keep it open, and give it to "
                 "a subprocess with pass_fds"
             )
-        # After an exception cut a wait short, that line's reply would pass for this one's.
+        # If an exception interrupted an earlier wait, that line's reply is still unread, and
+        # would be mistaken for the reply to this one. So the child cannot go on.
         if not _is_waiting:
             _is_waiting = True
             with suppress(ConnectionError):

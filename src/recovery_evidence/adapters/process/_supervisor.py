@@ -53,7 +53,7 @@ def _kill_group(pid: int) -> None:
 
 
 def _sweep(pid: int, adopts: bool, deadline: float) -> tuple[int | None, bool]:
-    """Kill and reap until nothing is left. Gives the child's status, and whether that is proven."""
+    """Kill and reap every descendant. Gives the child's status, and whether all are proven gone."""
     status = None
     while time.monotonic() < deadline:
         try:
@@ -91,7 +91,10 @@ def _await_end_or_order(pid: int, control: socket.socket, signals: int, parent: 
 
 
 def _watch_signals() -> int:
-    """Also undoes an inherited SIG_IGN for SIGCHLD, under which a killed child reports 0."""
+    """Give a descriptor from which the numbers of arriving signals can be read.
+
+    This also replaces an inherited SIG_IGN for SIGCHLD, under which a killed child reports 0.
+    """
     reader, writer = os.pipe()
     os.set_blocking(writer, False)
     signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
@@ -129,16 +132,17 @@ def main() -> None:
     control = _take_descriptors([int(word) for word in sys.argv[1:]])
     signals = _watch_signals()
 
-    def tell(**news: object) -> None:
+    def tell(**fields: object) -> None:
         with suppress(OSError):
-            control.sendall(json.dumps(news).encode() + b"\n")
+            control.sendall(json.dumps(fields).encode() + b"\n")
 
     tell(ready=True)
     with control.makefile("rb") as lines:
         job = json.loads(lines.readline())
     adopts = job["linux"] and _adopt_orphans()
     try:
-        # The child names itself, so the caller can stop it however early we die.
+        # The child sends its own pid before it runs the program. The caller can then kill it
+        # even if this process dies right after the fork.
         child = _spawn(job, lambda: tell(pid=os.getpid()))
     except OSError as error:
         tell(errno=error.errno, filename=error.filename and os.fsdecode(error.filename))

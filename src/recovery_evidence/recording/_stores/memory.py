@@ -1,4 +1,8 @@
-"""Records in a dict."""
+"""The store of a `MemoryJournal`: records in two dicts.
+
+Running, quarantined and withdrawn operations are kept for good. Ready and completed ones are kept
+apart, so that the oldest can be dropped when there are too many.
+"""
 
 import itertools
 import threading
@@ -32,7 +36,7 @@ class MemoryStore:
         self._lock = threading.RLock()
         self._swapping: str | None = None
         self._step_ids = itertools.count(new_step_id())
-        self._held: dict[str, _Entry] = {}
+        self._kept: dict[str, _Entry] = {}
         self._forgettable: OrderedDict[str, _Entry] = OrderedDict()  # oldest first
         _process.pause_around_forks(self)
 
@@ -49,7 +53,7 @@ class MemoryStore:
         """Nothing is held open, and the records stay."""
 
     def _find(self, name: str) -> _Entry:
-        return self._held.get(name) or self._forgettable.get(name) or (_UNKNOWN, [])
+        return self._kept.get(name) or self._forgettable.get(name) or (_UNKNOWN, [])
 
     @locked
     def read(self, name: str) -> Stored:
@@ -70,7 +74,7 @@ class MemoryStore:
     ) -> Stored | None:
         if name == self._swapping:
             raise JournalError(REENTERED)
-        interrupted = self._swapping
+        outer_swap = self._swapping
         try:
             self._swapping = name
             current, events = self._find(name)
@@ -79,27 +83,27 @@ class MemoryStore:
             now = time.time()
             after = stamp(before, record, event, next(self._step_ids), now)
             claim = event.late or record.claim
-            del events[before.steps :]  # left by a swap that an exception cut short
+            del events[before.steps :]  # an interrupted swap may have left its event here
             events.append(StoredEvent(event, claim, now, _process.host, _process.pid))
             self._put(name, after, events)
             return after
         finally:
-            self._swapping = interrupted
+            self._swapping = outer_swap
 
     def _put(self, name: str, stored: Stored, events: list[StoredEvent]) -> None:
         # Each move adds before it removes, so an exception in between cannot lose the name.
         if stored.record.state in _FORGETTABLE:
             self._forgettable[name] = stored, events
-            self._held.pop(name, None)
+            self._kept.pop(name, None)
             if len(self._forgettable) > self._keep:
                 self._forgettable.popitem(last=False)
         else:
-            self._held[name] = stored, events
+            self._kept[name] = stored, events
             self._forgettable.pop(name, None)
 
     @locked
     def _entries(self, with_forgettable: bool) -> dict[str, _Entry]:
-        return {**self._forgettable, **self._held} if with_forgettable else self._held.copy()
+        return {**self._forgettable, **self._kept} if with_forgettable else self._kept.copy()
 
     def scan(self, state: OperationState | None) -> Iterator[tuple[str, str | None]]:
         entries = self._entries(state is None or state in _FORGETTABLE)

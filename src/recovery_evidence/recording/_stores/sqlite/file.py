@@ -26,7 +26,7 @@ _CHECKPOINT_PATIENCE_SECONDS = 0.05
 
 
 class JournalFile:
-    """Lends the connection to one call at a time. Faults leave as `JournalError`."""
+    """Lends the connection to one call at a time, and turns its errors into `JournalError`."""
 
     def __init__(self, path: str | os.PathLike[str], create: bool, first_mode: Mode) -> None:
         self._db: sqlite3.Connection | None = None
@@ -46,7 +46,7 @@ class JournalFile:
         self.is_upgraded = False
         _process.pause_around_forks(self)
         self.use(lambda db: None)
-        self._create = False  # from now on, a missing file is a lost history
+        self._create = False  # if the file goes missing later, an empty one must not replace it
 
     def __del__(self) -> None:
         self._disconnect()
@@ -62,7 +62,7 @@ class JournalFile:
         except (sqlite3.Error, UnicodeDecodeError) as error:
             raise self.error(self._explain(error)) from error
         except OSError as error:
-            if error.errno is None:  # not the file system's, but a signal handler's timeout
+            if error.errno is None:  # a signal handler's TimeoutError, which is not ours to wrap
                 raise
             raise self.error(error.strerror) from error
 
@@ -98,22 +98,23 @@ class JournalFile:
         if self.is_upgraded:
             return
         if self._format(db) == FORMAT:
-            self.is_upgraded = True  # only once it is committed, as the next write will see
+            self.is_upgraded = True
         else:
+            # This transaction may yet roll back, so the flag is left for the next write to set.
             for statement in UPGRADE:
                 db.execute(statement)
 
     def prepare_commit(self, db: sqlite3.Connection, *, synced: bool) -> None:
         """Choose how the next write is committed. A synced one makes all before it durable."""
         if synced is not self._synced:
-            self._synced = None  # unknown, should this be interrupted
+            self._synced = None  # if the next line is interrupted, the setting is unknown
             db.execute("PRAGMA synchronous = FULL" if synced else "PRAGMA synchronous = NORMAL")
             self._synced = synced
 
     def finish_commit(self, db: sqlite3.Connection, *, large: bool = False) -> None:
         if self._synced:
             self.check_still_there()
-        # A connection's first commit counts, or short-lived workers would never check.
+        # The log's size is also checked at the first commit, or a short-lived worker never would.
         due, self._commits = self._commits % _COMMITS_PER_LOG_CHECK == 0, self._commits + 1
         if (due or large) and os.path.getsize(self._log_path) > MAX_LOG_BYTES:
             self._checkpoint(db)
@@ -126,15 +127,15 @@ class JournalFile:
         """
         # The step is stored by now. If this fails or has to wait, a later commit tries again.
         with suppress(sqlite3.OperationalError):
-            with closing(self._open("rw", _CHECKPOINT_PATIENCE_SECONDS)) as doorstop:
-                doorstop.execute("BEGIN IMMEDIATE")
+            with closing(self._open("rw", _CHECKPOINT_PATIENCE_SECONDS)) as write_lock:
+                write_lock.execute("BEGIN IMMEDIATE")
                 db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
 
     def check_still_there(self) -> None:
-        """A mark in a deleted file protects nobody.
+        """Raise if the file or its log was deleted, since other workers would not see our marks.
 
-        The log gets deleted if this process loses its locks, which any plain open and close of
-        the file does, and another process then takes itself for the last user.
+        The log can vanish by accident. If this process opens and closes the file outside SQLite,
+        it loses its locks. Another process then believes itself the last user, and deletes the log.
         """
         try:
             intact = self._read_inodes() == self._inodes and os.access(self._log_path, os.F_OK)
@@ -144,8 +145,8 @@ class JournalFile:
             raise self.error("the file or its log was deleted or replaced while it was open")
 
     def _read_inodes(self) -> tuple[int, int]:
-        # SQLite deletes the log's index with the log. A stat of the log itself would do too,
-        # but on Linux it slows the commits that follow.
+        # The log's index stands in for the log, since SQLite deletes them together. On Linux, a
+        # stat of the log itself would slow the commits that follow.
         return os.stat(self.path).st_ino, os.stat(self.path + "-shm").st_ino
 
     @locked
@@ -213,9 +214,11 @@ class JournalFile:
         if self._create and not os.path.exists(self.path):
             return
         if 0 < os.stat(self.path).st_size < _SMALLEST_DATABASE_BYTES:
-            raise self.error("file is not a database")  # SQLite would overwrite a single byte
+            # SQLite takes a file of one byte for an empty database, and would overwrite it.
+            raise self.error("file is not a database")
         if os.path.exists(self._log_path):
-            # Closing a writable connection would fold that log into someone else's database.
+            # The file may be someone else's database. Closing a writable connection would fold
+            # its log into it, so look with a read-only one first.
             with closing(self._open("ro", MAX_LOCK_WAIT_SECONDS)) as db:
                 self._format(db)
 

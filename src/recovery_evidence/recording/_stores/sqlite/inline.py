@@ -29,7 +29,7 @@ _COMPLETE = f"""UPDATE operations SET revision = 3, state = 'completed', happene
 
 
 def write(db: sqlite3.Connection, name: str, before: Stored, after: Stored, event: Event) -> bool:
-    """Take a step in one statement, without reading first. False if it cannot be taken so."""
+    """Store a step in one statement, without reading first. False if it needs a transaction."""
     record, claim, stamp = after.record, after.record.claim, (after.step_id, after.changed_at)
     if claim is None or claim.pid != _process.pid or event.category is not None:
         return False

@@ -4,7 +4,7 @@ import os
 import sqlite3
 import time
 from collections.abc import Collection, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from typing import Any
 
 from ...._bounds import MAX_BATCH_BYTES, MAX_BATCH_ROWS
@@ -107,7 +107,7 @@ class SqliteStore:
             values["after"] = name
 
     def counts(self) -> dict[OperationState, int]:
-        with self._decoding("its list of states"):
+        with _Decoding(self._file, "its list of states"):
             found = self._file.use(_query, sql.COUNTS, ())
             return {OperationState(state): count for state, count in found}
 
@@ -146,21 +146,24 @@ class SqliteStore:
             if self._file.use(_query, bulk.ANY_DUE, values):
                 started = time.monotonic()
                 count += self._file.use(self._prune, values)
-                # SQLite's lock has no queue, so live workers get it only while it is left alone.
+                # SQLite's lock has no queue. Without a pause between batches, the workers that
+                # are waiting for it would never get a turn.
                 time.sleep(min(time.monotonic() - started, _LONGEST_PAUSE_SECONDS))
             values["after"] = last
         return count
 
     def _prune(self, db: sqlite3.Connection, values: dict[str, Any]) -> int:
-        with self._transaction(db, OPEN_MODES):
-            count = db.execute(bulk.FORGET if values["forget"] else bulk.EMPTY, values).rowcount
-            db.execute(bulk.DROP_LOOSE_EVENTS, values)
+        self._begin_bulk_write(db, OPEN_MODES)
+        count = db.execute(bulk.FORGET if values["forget"] else bulk.EMPTY, values).rowcount
+        db.execute(bulk.DROP_LOOSE_EVENTS, values)
+        self._commit_bulk_write(db)
         return count
 
     def change_mode(self, mode: Mode, allowed: Collection[Mode]) -> None:
         def change(db: sqlite3.Connection) -> None:
-            with self._transaction(db, allowed):
-                db.execute(sql.SET_MODE, (mode.value,))
+            self._begin_bulk_write(db, allowed)
+            db.execute(sql.SET_MODE, (mode.value,))
+            self._commit_bulk_write(db)
 
         self._file.use(change)
 
@@ -177,38 +180,39 @@ class SqliteStore:
     def _swap_standing(
         self, db: sqlite3.Connection, before: Standing, mode: Mode, copy_id: str | None
     ) -> bool:
-        with self._transaction(db, tuple(Mode)):
-            found = self._standing(db)
-            if not found.allows(before, mode, copy_id):
-                return False
+        self._begin_bulk_write(db, tuple(Mode))
+        found = self._standing(db)
+        is_allowed = found.allows(before, mode, copy_id)
+        if is_allowed:
             db.execute(bulk.SET_COPY_ID, (copy_id,))
             if mode is not found.mode:
                 db.execute(sql.SET_MODE, (mode.value,))
                 for statement in bulk.RETIRE if mode is Mode.RETIRED else ():
                     db.execute(statement)
-        return True
+        self._commit_bulk_write(db)
+        return is_allowed
 
     def fill(self, copy_id: str | None, entries: list[Entry]) -> bool:
         return self._file.use(self._fill, copy_id, entries)
 
     def _fill(self, db: sqlite3.Connection, copy_id: str | None, entries: list[Entry]) -> bool:
-        with self._transaction(db, tuple(Mode)):
-            if self._standing(db)[:2] != (Mode.FILLING, copy_id):
-                return False
-            for entry in entries:
-                if not _query(db, sql.HAS, (entry.name,)):
-                    _put(db, *entry)
-        return True
+        self._begin_bulk_write(db, tuple(Mode))
+        is_our_copy = self._standing(db)[:2] == (Mode.FILLING, copy_id)
+        for entry in entries if is_our_copy else ():
+            if not _query(db, sql.HAS, (entry.name,)):
+                _put(db, *entry)
+        self._commit_bulk_write(db)
+        return is_our_copy
 
-    @contextmanager
-    def _transaction(self, db: sqlite3.Connection, allowed: Collection[Mode]) -> Iterator[None]:
-        """A synced write of many rows. After an error, the file's `use` rolls it back."""
+    def _begin_bulk_write(self, db: sqlite3.Connection, allowed: Collection[Mode]) -> None:
+        """Open a synced transaction. After an error, the file's `use` rolls it back."""
         self._file.prepare_commit(db, synced=True)
         db.execute("BEGIN IMMEDIATE")
         if (mode := self._mode(_query(db, sql.FETCH_MODE, ()))) not in allowed:
             raise self._file.error(WHY_CLOSED[mode])
         self._file.upgrade(db)
-        yield
+
+    def _commit_bulk_write(self, db: sqlite3.Connection) -> None:
         db.execute("COMMIT")
         self._file.finish_commit(db, large=True)
 
@@ -221,12 +225,12 @@ class SqliteStore:
         return {"mode": self._mode(found), **dict.fromkeys(sql.ADDED_COLUMNS), **found[0]}
 
     def _mode(self, found: list[sqlite3.Row]) -> Mode:
-        with self._decoding("its own record"):
+        with _Decoding(self._file, "its own record"):
             (value,) = {row["restored"] for row in found}
             return Mode(value)
 
     def _decode(self, db: sqlite3.Connection, row: rows.Row) -> Stored:
-        with self._decoding(f"operation {row.get('name')!r}"):
+        with _Decoding(self._file, f"operation {row.get('name')!r}"):
             if row["name"] is None:
                 return Stored(NEW if row["mode"] is Mode.LIVE else MAYBE_LOST)
             if row["changed_at"] is None:
@@ -234,23 +238,39 @@ class SqliteStore:
             return rows.to_stored(row, time.time())
 
     def _events(self, db: sqlite3.Connection, row: rows.Row) -> list[StoredEvent]:
-        with self._decoding(f"operation {row.get('name')!r}"):
-            # Events in the row come first: if they have just been moved, they are the same ones.
+        with _Decoding(self._file, f"operation {row.get('name')!r}"):
+            # Another worker may have moved the row's events to the table since we read the row.
+            # They are still the same events, so the row's own are used if it has any.
             return inline.events(row) or [
                 rows.to_event({"category": None, **each})
                 for each in _query(db, sql.FETCH_EVENTS, (row["name"], row["revision"]))
             ]
 
-    @contextmanager
-    def _decoding(self, what: str) -> Iterator[None]:
-        try:
-            yield
-        except rows.DAMAGE as error:
-            raise self._file.error(f"{what} is corrupt ({error})") from error
+
+class _Decoding:
+    """Turns an error from decoding a damaged row into a `JournalError`.
+
+    A time limit can raise anything in here. `contextmanager` would assign to that exception's
+    `__traceback__`, which fails for a frozen dataclass, so this is a class.
+    """
+
+    def __init__(self, file: JournalFile, what: str) -> None:
+        self._file = file
+        self._what = what
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, cls: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, rows.DAMAGE):
+            raise self._file.error(f"{self._what} is corrupt ({error})") from error
 
 
 def _decode_by_events(row: rows.Row, events: list[StoredEvent]) -> Stored:
-    """For a row that format 1 or an inline step wrote. Its events say what it leaves out."""
+    """Decode a row that format 1 or an inline step wrote.
+
+    Such a row lacks the owner and the times, so they are taken from its events.
+    """
     own = [each for each in events if each.claim and each.claim.token == row["token"]]
     changed_at = events[-1].at if events else 0.0
     filled = {**row, "changed_at": changed_at}
@@ -265,7 +285,8 @@ def _decode_by_events(row: rows.Row, events: list[StoredEvent]) -> Stored:
 
 
 def _is_same(current: Stored, expected: Stored) -> bool:
-    # Unknown names share a revision, and differ in state while a journal is restored.
+    # An unknown name is ready in a live journal, and quarantined in a restored one. Its revision is
+    # the same in both, so the states are compared too.
     return current.revision == expected.revision and current.record.state is expected.record.state
 
 
