@@ -20,6 +20,7 @@ MAX_LEASE_SECONDS: Final = 30 * 24 * 3600.0
 MAX_VOIDED_OWNERS: Final = 16  # remembered for one operation
 MAX_FOLLOWED_ATTEMPTS: Final = 10_000  # async ones whose state `retry_if` knows without a read
 MAX_LOCK_WAIT_SECONDS: Final = 10.0
+MAX_OPENING_WAIT_SECONDS: Final = 30.0  # for another thread that is opening a deferred journal
 MAX_BATCH_ROWS: Final = 500  # listed, pruned or copied at a time
 MAX_BATCH_BYTES: Final = 2 * _MIB  # a batch to list or copy ends once it holds about this much
 MAX_LOG_BYTES: Final = 4 * _MIB  # SQLite's log is folded into the file past this

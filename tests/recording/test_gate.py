@@ -92,7 +92,10 @@ def test_a_withdrawn_operation_refuses(operation):
 def test_another_intent_is_refused_and_gets_no_receipt(journal, first, second, finish):
     finish(journal.operation("a", intent=first and intent_digest(first)))
     other = journal.operation("a", intent=second and intent_digest(second))
-    refusal(other, IntentMismatchError, "^operation 'a' is known with another intent$")
+    hint = (
+        "" if finish is succeed else "; it is ready, so `amendable=True` would accept the new one"
+    )
+    refusal(other, IntentMismatchError, f"^operation 'a' is known with another intent{hint}$")
 
 
 def test_a_failure_before_the_mark_leaves_it_ready_with_its_evidence(journal):

@@ -101,6 +101,9 @@ def test_what_is_found_completes(operation, receipt):
 @pytest.mark.parametrize("void", [None, lambda _: False])
 def test_finding_nothing_frees_nothing_and_writes_nothing(operation, hold, void):
     hold(operation)
+    if hold is silent and void:  # the first void after an expiry is announced
+        assert operation.reconcile(nothing, void=void) is QUARANTINED
+        assert events(operation) == [["started", "marked", "expired", "void_announced"]]
     snapshot = operation.snapshot()
     assert operation.reconcile(nothing, void=void) is operation.reconcile() is QUARANTINED
     assert operation.snapshot() == snapshot
@@ -236,15 +239,15 @@ def test_only_the_last_16_voided_owners_are_remembered():
     assert operation.state is QUARANTINED
 
 
-@pytest.mark.parametrize("news", ["success", "leak", "receipt"])
-def test_any_other_news_from_a_voided_owner_holds_the_operation_again(operation, news):
+@pytest.mark.parametrize("news", ["leak", "receipt"])
+def test_a_leak_or_a_receipt_of_a_voided_owner_holds_the_operation_again(operation, news):
     owner = silent(operation)
     free(operation)
     if news == "leak":
         owner.attempt.report(cleanup=LEAKY)
     if news == "receipt":
         owner.attempt.set_receipt("r")
-    owner.end(None if news == "success" else OSError())
+    owner.end(OSError())
     assert operation.state is QUARANTINED
 
 
@@ -268,7 +271,7 @@ async def awaited(snapshot):
     ("hooks", "error"),
     [
         ({"find": lambda _: 1 / 0}, ZeroDivisionError),
-        ({"find": never, "void": lambda _: 1 / 0}, ZeroDivisionError),
+        ({"find": nothing, "void": lambda _: 1 / 0}, ZeroDivisionError),
         ({"find": lambda _: False, "void": lambda _: True}, TypeError),
         ({"find": lambda _: "ch_1"}, TypeError),
         ({"find": lambda _: Found(7)}, TypeError),

@@ -61,7 +61,7 @@ def check_protocol(data):
             for at in range(0, len(data), step):
                 observer._on_data(data[at : at + step])
 
-        child = observer.child = SimpleNamespace(news=news, run=run, reply=lambda: True)
+        child = observer.child = SimpleNamespace(supervisor_said=news, run=run, reply=lambda: True)
         child.may_have_started, child.stopping, child.timed_out = True, False, False
         child.stop = lambda: setattr(child, "stopping", True)
         observer.watch(1)

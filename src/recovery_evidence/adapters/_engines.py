@@ -21,7 +21,7 @@ from ..recording import (
     QuarantinedError,
     WithdrawnError,
 )
-from ..recording._for_adapters import aftermaths, cancellation_behind, ended_an_attempt, matches
+from ..recording._for_engines import aftermaths, cancellation_behind, ended_an_attempt, matches
 
 On = type[BaseException] | tuple[type[BaseException], ...] | Callable[[Exception], bool]
 

@@ -9,7 +9,7 @@ from typing_extensions import override
 from .. import wire
 from .._extras import needs_extra
 from ..recording import Journal, JournalError
-from ..recording._for_adapters import off_the_loop
+from ..recording._for_engines import off_the_loop
 from ._engines import Action, Answer, Judge, On, concerns_a_journal
 
 with needs_extra("temporal"):

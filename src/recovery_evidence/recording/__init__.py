@@ -4,6 +4,7 @@ import sys
 
 from .._public import publish
 from ._core.model import OperationState
+from ._deferred import DeferredJournal
 from ._errors import (
     AlreadyCompletedError,
     AttemptInProgressError,
@@ -31,6 +32,7 @@ __all__ = [
     "AttemptRecord",
     "AttemptRefusedError",
     "AttemptSealedError",
+    "DeferredJournal",
     "Found",
     "Gate",
     "IntentMismatchError",

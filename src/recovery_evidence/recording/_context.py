@@ -7,10 +7,12 @@ from collections.abc import Awaitable, Callable
 from contextvars import ContextVar, copy_context
 from typing import Any, TypeVar, TypeVarTuple
 
+from . import _process
+
 _T = TypeVar("_T")
 _Ts = TypeVarTuple("_Ts")
 
-# It holds an `Attempt` or None. The recorder lies below attempts, and cannot name their type.
+# It holds an `Attempt`, a `Lookup` or None. Attempts lie above this module, so it cannot name them.
 innermost: ContextVar[Any] = ContextVar("recovery_evidence.attempt", default=None)
 
 # Only `testing` sets this, to stage a worker's death. It gets the recorder and the name.
@@ -19,16 +21,47 @@ before_step: ContextVar[Callable[[Any, str], None] | None] = ContextVar(
 )
 
 
+class Lookup:
+    """One call of `find` or `void`, during which a watched client may send without a mark.
+
+    It takes the innermost attempt's place. So an attempt that the hook opens hides it, and so does
+    `on_change`. A task or a thread that the hook leaves behind finds it closed.
+    """
+
+    def __init__(self) -> None:
+        self._pid = _process.pid
+        self._is_closed = False
+
+    @property
+    def is_open(self) -> bool:
+        return not self._is_closed and self._pid == _process.pid
+
+    def close(self) -> None:
+        self._is_closed = True
+
+    def call(self, hook: Callable[[*_Ts], _T], *arguments: *_Ts) -> _T:
+        return _call_inside(self, hook, *arguments)
+
+    async def wait_for(self, answer: Awaitable[_T]) -> _T:
+        hidden = innermost.get()
+        try:
+            innermost.set(self)
+            return await answer
+        finally:
+            innermost.set(hidden)
+
+
+def in_lookup() -> bool:
+    """Whether this code belongs to a `find` or a `void` that has not returned yet."""
+    found = innermost.get()
+    return isinstance(found, Lookup) and found.is_open
+
+
 def call_outside_attempts(hook: Callable[[*_Ts], _T], *arguments: *_Ts) -> _T:
+    return _call_inside(None, hook, *arguments)
+
+
+def _call_inside(place: Lookup | None, hook: Callable[[*_Ts], _T], *arguments: *_Ts) -> _T:
     context = copy_context()
-    context.run(innermost.set, None)
+    context.run(innermost.set, place)
     return context.run(hook, *arguments)
-
-
-async def await_outside_attempts(answer: Awaitable[_T]) -> _T:
-    hidden = innermost.get()
-    try:
-        innermost.set(None)
-        return await answer
-    finally:
-        innermost.set(hidden)

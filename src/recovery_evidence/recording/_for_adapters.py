@@ -1,22 +1,9 @@
-"""The one private interface that our own adapters may use. It is no part of the public API."""
-
-from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+"""What our own watchers need of an attempt. It is no part of the public API."""
 
 from .. import Cause, TerminalCategory
-from . import _threads
-from ._core import machine
-from ._core.model import OperationState
-from ._errors import AttemptRefusedError
-from ._journal import Journal
-from ._live import raised
+from ._context import in_lookup as in_lookup
 from ._live.attempt import Attempt, owner_of
-
-_T = TypeVar("_T")
-
-# How `retry_if` reads an error, for the engines to read it alike.
-cancellation_behind = raised.cancellation_behind
-matches = raised.matches
+from ._live.attempt import attempts_around as attempts_around
 
 
 def watchers_of(attempt: Attempt) -> tuple[object, ...]:
@@ -24,14 +11,31 @@ def watchers_of(attempt: Attempt) -> tuple[object, ...]:
     return owner_of(attempt).plan.watchers
 
 
+def has_ended(attempt: Attempt) -> bool:
+    """True also in a fork of the process that owns it."""
+    owner = owner_of(attempt)
+    return owner.has_ended or owner.is_inherited
+
+
 def was_ever_marked(attempt: Attempt) -> bool:
     """Whether it, or an attempt inside it, has had a mark or a receipt, refuted or not."""
     return owner_of(attempt).was_marked
 
 
+def is_under_once(attempt: Attempt) -> bool:
+    """Whether this very attempt belongs to a `once` call."""
+    return owner_of(attempt).plan.under_once
+
+
 def refuses_repeats(attempt: Attempt) -> bool:
-    """Whether every client must refuse a repeat here, as under `once`."""
+    """Whether it, or an attempt around it, belongs to a `once` call."""
     return any(each.plan.under_once for each in owner_of(attempt).chain())
+
+
+def count_doubt(attempt: Attempt) -> None:
+    """An effect may have begun with no mark. That forbids a retry, and proves no success."""
+    if not has_ended(attempt):
+        owner_of(attempt).doubt()
 
 
 def refuse_lease(attempt: Attempt, what: str) -> None:
@@ -46,47 +50,9 @@ def refuse_lease(attempt: Attempt, what: str) -> None:
 
 def set_first_cause(attempt: Attempt, cause: Cause | BaseException) -> None:
     """Put a failure that the block hid in front of the evidence's causes. The first call wins."""
-    owner = owner_of(attempt)
-    if owner.first_cause is None:
-        owner.first_cause = cause
+    owner_of(attempt).note_hidden_failure(cause)
 
 
 def set_category(attempt: Attempt, category: TerminalCategory) -> None:
     """Store what an outside observer made of the attempt, along with its end."""
-    owner_of(attempt).category = category
-
-
-class Aftermath(NamedTuple):
-    """How an operation stands, after an exception ended one of its attempts."""
-
-    refusal: AttemptRefusedError | None
-    """What an entry would meet. None if the operation is ready."""
-    is_latest: bool
-    was_fenced: bool
-    """Also if a crash of the journal's server lost its claim."""
-
-
-def ended_an_attempt(error: BaseException) -> bool:
-    """In any journal. This reads none."""
-    return bool(raised.links(error))
-
-
-def aftermaths(journal: Journal, error: BaseException) -> list[Aftermath]:
-    """One for each of this journal's attempts that `error` ended, the outermost first."""
-    found = []
-    for name, token in reversed(raised.links(error)):
-        stored, history = journal._recorder.read(name), journal._recorder.events(name)
-        events = {each.event.name for each in history if each.claim and each.claim.token == token}
-        if events:  # otherwise the attempt was another journal's
-            record, refusal = stored.record, None
-            if record.state is not OperationState.READY:
-                refusal = machine.refusal(record, name, stored.age_seconds)
-            is_latest = record.claim is not None and record.claim.token == token
-            was_fenced = bool(events & {"expired", "recovered"}) or "started" not in events
-            found.append(Aftermath(refusal, is_latest, was_fenced))
-    return found
-
-
-async def off_the_loop(journal: Journal, work: Callable[[], _T]) -> _T:
-    """Make a call that may wait for the journal, in one of the journal's own threads."""
-    return await _threads.call(journal._recorder.threads, False, work)
+    owner_of(attempt).note_category(category)

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from . import _moving
+from ._core import machine
 from ._core.model import OperationState, Stored
 from ._errors import JournalError
 from ._journal import Journal
@@ -51,7 +53,9 @@ def move(journal: Journal, location: str, **options: Any) -> bool:
     with suppress(OSError):
         if os.path.samefile(location, journal._recorder.location):
             raise JournalError(f"journal {location!r}: the target is the source")
-    return journal._recorder.move(lambda new: open_to_fill(location, new, **options)._recorder)
+    return _moving.move(
+        journal._recorder, lambda new: open_to_fill(location, new, **options)._recorder
+    )
 
 
 def _look(name: str, stored: Stored) -> Look:
@@ -64,5 +68,5 @@ def _look(name: str, stored: Stored) -> Look:
         record.state is OperationState.RUNNING
         and lease is not None
         and stored.age_seconds >= lease,
-        record.known_committed,
+        machine.is_known_committed(record),
     )

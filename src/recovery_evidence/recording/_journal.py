@@ -9,7 +9,8 @@ from typing import Any, Concatenate, ParamSpec, Self, final, overload
 
 from typing_extensions import TypeVar
 
-from .._checks import check_int, check_type, wrong_type
+from .._bounds import MAX_NAME_CHARS
+from .._checks import check_int, check_text, check_type, wrong_type
 from ._core.model import OperationState
 from ._live.attempt import Watcher
 from ._live.plan import check_identity, lease_seconds
@@ -19,7 +20,7 @@ from ._once.decorator import make_decorator
 from ._once.results import Converter
 from ._once.signatures import Decorator, DecoratorWithHooks
 from ._operation import Operation
-from ._recorder import Describe, OnChange, Recorder
+from ._recorder import Describe, OnChange, Recorder, Source
 from ._snapshot import Snapshot
 from ._stores.memory import MemoryStore
 from ._stores.protocol import Store
@@ -45,7 +46,15 @@ class Journal:
                 wrong_type(field, hook, "a function")
         if inspect.iscoroutinefunction(on_change):
             raise TypeError("on_change: expected a plain function, since nothing would await it")
-        self._recorder = Recorder(open_store(), describe, on_change)
+        self._source: Source = Recorder(open_store(), describe, on_change)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # Pickles of release 0.2 call the source `_recorder`.
+        self._source = state.get("_source") or state["_recorder"]
+
+    @property
+    def _recorder(self) -> Recorder:
+        return self._source.current()
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self._recorder.location!r}>"
@@ -60,30 +69,38 @@ class Journal:
         """Let go of files, connections and threads. A later use opens them again."""
         self._recorder.close()
 
-    def operation(self, name: str, *, intent: str | None = None) -> Operation:
+    def operation(
+        self, name: str, *, intent: str | None = None, amendable: bool = False
+    ) -> Operation:
         """A handle on one effect's history. Making one reads and writes nothing."""
         check_identity(name, intent)
-        return Operation(self._recorder, name, intent)
+        check_type("amendable", amendable, bool)
+        return Operation(self._source, name, intent, amendable)
 
-    def operations(self, state: OperationState | None = None) -> Iterator[Operation]:
+    def operations(
+        self, state: OperationState | None = None, *, prefix: str = ""
+    ) -> Iterator[Operation]:
         """Lazily yield the known operations, or those in one state, in order of name."""
         if state is not None:
             check_type("state", state, OperationState)
-        return (Operation(self._recorder, *each) for each in self._recorder.scan(state))
+        check_text("prefix", prefix, MAX_NAME_CHARS)
+        recorder = self._recorder
+        return (Operation(recorder, *each) for each in recorder.scan(state, prefix))
 
     def retry_if(self, on: ErrorTypes | Hook = Exception) -> Callable[[BaseException], bool]:
         """A predicate: did this exception leave its operation ready, and does `on` agree?
 
         `on` is exception types, or a hook that is asked only when a retry would be safe.
         """
-        return make_predicate(self._recorder, on)
+        return make_predicate(self._source, on)
 
     @overload
     def once(
         self,
-        name: Callable[..., str],
+        name: str | Callable[..., str],
         *watchers: Watcher,
-        intent: Callable[..., str | None] | None = None,
+        intent: str | Callable[..., str | None] | None = None,
+        amendable: bool = False,
         lease: float | timedelta | None = None,
         find: None = None,
         void: None = None,
@@ -92,9 +109,10 @@ class Journal:
     @overload
     def once(
         self,
-        name: Callable[..., str],
+        name: str | Callable[..., str],
         *watchers: Watcher,
-        intent: Callable[..., str | None] | None = None,
+        intent: str | Callable[..., str | None] | None = None,
+        amendable: bool = False,
         lease: float | timedelta | None = None,
         find: Callable[Concatenate[Snapshot, _P], _Find],
         void: Callable[Concatenate[Snapshot, _P], _Void] | None = None,
@@ -102,9 +120,10 @@ class Journal:
     ) -> DecoratorWithHooks[_P, _Find, _Void]: ...
     def once(
         self,
-        name: Callable[..., str],
+        name: str | Callable[..., str],
         *watchers: Watcher,
-        intent: Callable[..., str | None] | None = None,
+        intent: str | Callable[..., str | None] | None = None,
+        amendable: bool = False,
         lease: float | timedelta | None = None,
         find: Callable[..., object] | None = None,
         void: Callable[..., object] | None = None,
@@ -116,7 +135,9 @@ class Journal:
         `Operation.reconcile`, and get those arguments after the snapshot. A return completes the
         operation. It never retries and never waits.
         """
-        options = Options(self._recorder, name, intent, watchers, lease_seconds(lease), find, void)
+        check_type("amendable", amendable, bool)
+        seconds = lease_seconds(lease)
+        options = Options(self._source, name, intent, amendable, watchers, seconds, find, void)
         return DecoratorWithHooks(make_decorator(options, converter))
 
     def counts(self) -> dict[OperationState, int]:

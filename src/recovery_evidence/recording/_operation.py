@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from datetime import timedelta
-from typing import final
+from typing import Any, final
 
 from .. import CleanupFacts, InterruptionEvidence, InterruptionKind
 from .._bounds import MAX_ATTEMPTS, MAX_NAME_CHARS, MAX_RECEIPT_CHARS, MAX_TEXT_CHARS
@@ -14,8 +14,8 @@ from ._history import AttemptRecord, history
 from ._live.attempt import Watcher
 from ._live.gate import Gate
 from ._live.plan import Plan, check_watchers, lease_seconds
-from ._reconcile import check_hooks, reconcile
-from ._recorder import Recorder
+from ._reconcile import Question, check_hooks, reconcile
+from ._recorder import Source
 from ._snapshot import Found, Snapshot, snapshot_of
 from ._threads import run_blocking
 
@@ -24,12 +24,21 @@ from ._threads import run_blocking
 class Operation:
     """One effect that must happen at most once. It holds no state: each read asks the journal."""
 
-    __slots__ = ("_intent", "_name", "_recorder")
+    __slots__ = ("_amendable", "_intent", "_name", "_source")
 
-    def __init__(self, recorder: Recorder, name: str, intent: str | None) -> None:
-        self._recorder = recorder
+    def __init__(
+        self, source: Source, name: str, intent: str | None, amendable: bool = False
+    ) -> None:
+        self._source = source
         self._name = name
         self._intent = intent
+        self._amendable = amendable
+
+    def __setstate__(self, state: tuple[None, dict[str, Any]]) -> None:
+        _, slots = state  # pickles of release 0.2 call the source `_recorder`, and cannot amend
+        source = slots.get("_source") or slots["_recorder"]
+        amendable = slots.get("_amendable", False)
+        Operation.__init__(self, source, slots["_name"], slots["_intent"], amendable)
 
     def __repr__(self) -> str:
         return f"<Operation {self._name!r}>"
@@ -40,25 +49,25 @@ class Operation:
 
     @property
     def state(self) -> OperationState:
-        return self._recorder.read(self._name).record.state
+        return self._source.current().read(self._name).record.state
 
     @property
     def receipt(self) -> str | None:
-        return self._recorder.read(self._name).record.receipt
+        return self._source.current().read(self._name).record.receipt
 
     @property
     def evidence(self) -> InterruptionEvidence | None:
         """The last attempt's, with what was learnt since. None unless it was interrupted."""
-        return self._recorder.read(self._name).record.evidence
+        return self._source.current().read(self._name).record.evidence
 
     @property
     def history(self) -> tuple[AttemptRecord, ...]:
         """Every attempt, oldest first."""
-        return history(self._recorder.events(self._name))
+        return history(self._source.current().events(self._name))
 
     def snapshot(self) -> Snapshot:
         """All that is current, from one atomic read."""
-        return snapshot_of(self._name, self._recorder.read(self._name))
+        return snapshot_of(self._name, self._source.current().read(self._name))
 
     def attempt(
         self, *watchers: Watcher, scope: str | None = None, lease: float | timedelta | None = None
@@ -72,8 +81,9 @@ class Operation:
         if scope is not None:
             check_text("scope", scope, MAX_NAME_CHARS)
         check_watchers(watchers)
-        plan = Plan(self._name, self._intent, scope, lease_seconds(lease), watchers)
-        return Gate(self._recorder, plan)
+        seconds = lease_seconds(lease)
+        plan = Plan(self._name, self._intent, scope, seconds, watchers, amendable=self._amendable)
+        return Gate(self._source, plan)
 
     def reconcile(
         self,
@@ -88,8 +98,14 @@ class Operation:
         that `find` sees every commit.
         """
         check_hooks(find, void)
-        asking = reconcile(self._recorder, self._name, find, void, _as_receipt, blocking=True)
+        question = Question(self._name, self._is_mine, find, void, _as_receipt)
+        asking = reconcile(self._source.current(), question, blocking=True)
         return run_blocking(asking).stored.record.state
+
+    def _is_mine(self, record: Record) -> bool:
+        """A handle that names no intent speaks for every one, as an operator's does."""
+        is_for_any = self._intent is None and not self._amendable
+        return is_for_any or machine.has_intent(record, self._intent)
 
     def recover(
         self,
@@ -138,6 +154,11 @@ class Operation:
         finding = (attempt, committed, note, cleanup, receipt)
         return self._take(lambda record: machine.resolve(record, self._name, *finding), revision)
 
+    def correct_receipt(self, text: str, *, note: str, revision: str | None = None) -> None:
+        check_text("receipt", text, MAX_RECEIPT_CHARS)
+        check_text("note", note, MAX_TEXT_CHARS)
+        self._take(lambda record: machine.correct_receipt(record, self._name, text, note), revision)
+
     def withdraw(self) -> OperationState:
         """Give the operation up for good, and fence its running attempt. Nothing is undone."""
         return self._take(lambda record: machine.withdraw(record, self._name), None)
@@ -154,7 +175,7 @@ class Operation:
             return step(stored.record)
 
         # A second withdrawal changes nothing, but the first may not have reached a standby.
-        after, _ = self._recorder.take(self._name, unless_changed, confirm=True)
+        after, _ = self._source.current().take(self._name, unless_changed, confirm=True)
         return after.record.state
 
 

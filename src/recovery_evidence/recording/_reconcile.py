@@ -1,18 +1,32 @@
-"""Asking the outside system about a quarantine, written once for sync and async hooks."""
+"""Asking the outside system about an operation, written once for sync and async hooks."""
 
 import inspect
 from collections.abc import Callable
+from contextlib import closing
 from functools import partial
 from typing import Any, NamedTuple
 
 from .._checks import wrong_type
-from . import _context, _threads
+from . import _threads
+from ._context import Lookup
 from ._core import machine
-from ._core.model import OperationState, Step, Stored
-from ._recorder import Recorder
+from ._core.model import OperationState, Record, Step, Stored
+from ._live.raised import asks_to_stop
+from ._recorder import Recorder, logger
 from ._snapshot import Found, Snapshot, snapshot_of
 
 Hook = Callable[[Snapshot], Any]
+
+
+class Question(NamedTuple):
+    """Who asks about an operation, and how."""
+
+    name: str
+    is_mine: Callable[[Record], bool]
+    """Whether the hooks can speak for this record. Those of card A know nothing of card B."""
+    find: Hook | None
+    void: Hook | None
+    as_receipt: Callable[[Any], str | None]
 
 
 class Reconciled(NamedTuple):
@@ -31,30 +45,18 @@ def check_hooks(find: object, void: object) -> None:
         raise TypeError("void: expected `find` too, since a void does not undo an earlier commit")
 
 
-async def reconcile(
-    recorder: Recorder,
-    name: str,
-    find: Hook | None,
-    void: Hook | None,
-    as_receipt: Callable[[Any], str | None],
-    blocking: bool,
-) -> Reconciled:
+async def reconcile(recorder: Recorder, question: Question, blocking: bool) -> Reconciled:
+    name, find, void = question.name, question.find, question.void
     call = partial(_threads.call, recorder.threads, blocking)
-    seen: Stored = await call(partial(_use_what_is_known, recorder, name))
+    seen: Stored = await call(partial(_prepare, recorder, question))
     record = seen.record
-    if find is None or record.state is not OperationState.QUARANTINED or record.claim is None:
+    is_held = record.state is OperationState.QUARANTINED and record.claim is not None
+    if find is None or not is_held or not question.is_mine(record):
         return Reconciled(seen)
 
-    # The void comes first: only a lookup made after it can see the last word.
-    snapshot, voided = snapshot_of(name, seen), False
-    if void is not None and machine.may_void(record):
-        voided = await _ask(void, snapshot, blocking)
-        if type(voided) is not bool:
-            wrong_type("void's answer", voided, "bool")
-    found = await _ask(find, snapshot, blocking)
-    if found is not None and type(found) is not Found:
-        wrong_type("find's answer", found, "Found or None")
-    receipt = None if found is None else as_receipt(found.value)
+    void = void if machine.may_void(record) else None
+    voided, found = await _void_and_find(void, find, snapshot_of(name, seen), blocking)
+    receipt = None if found is None else question.as_receipt(found.value)
 
     def take_answer(stored: Stored) -> Step:
         if stored.revision != seen.revision:  # the answer is about an operation that has moved on
@@ -67,17 +69,65 @@ async def reconcile(
     )
 
 
-def _use_what_is_known(recorder: Recorder, name: str) -> Stored:
-    stored, _ = recorder.take(name, lambda seen: machine.expire(seen.record, seen.age_seconds))
+async def find_result(recorder: Recorder, question: Question, blocking: bool) -> Found[Any] | None:
+    """Ask for the result of a completed operation whose receipt is of no use. It stores nothing."""
+    if question.find is None:
+        return None
+    seen = await _threads.call(recorder.threads, blocking, partial(recorder.read, question.name))
+    if seen.record.state is not OperationState.COMPLETED or not question.is_mine(seen.record):
+        return None
+    return await _find(question.find, snapshot_of(question.name, seen), blocking)
+
+
+def _prepare(recorder: Recorder, question: Question) -> Stored:
+    """Take the steps that need no hook, and give the record that the hooks will be asked about."""
+    take = partial(recorder.take, question.name)
+    stored, _ = take(lambda seen: machine.expire(seen.record, seen.age_seconds))
     if stored.record.has_own_receipt:
-        stored, _ = recorder.take(name, lambda seen: machine.complete_by_receipt(seen.record))
+        stored, _ = take(lambda seen: machine.complete_by_receipt(seen.record))
+
+    def will_void(record: Record) -> bool:
+        return question.void is not None and machine.may_void(record) and question.is_mine(record)
+
+    def announce_void(seen: Stored) -> Step:
+        return machine.announce_void(seen.record) if will_void(seen.record) else (seen.record, None)
+
+    if will_void(stored.record) and stored.record.held_by != "end":
+        # Another reconciler may have taken this step just now, and it has to be on disk first.
+        stored, _ = take(announce_void, stored, confirm=True)
     return stored
 
 
+async def _void_and_find(
+    void: Hook | None, find: Hook, snapshot: Snapshot, blocking: bool
+) -> tuple[bool, Found[Any] | None]:
+    """The void comes first, since only a lookup that is made after it can have the last word."""
+    try:
+        voided = False if void is None else await _ask(void, snapshot, blocking)
+    except Exception as failure:
+        # Providers refuse to void what they have already committed, which `find` can show.
+        if asks_to_stop(failure) or (found := await _find(find, snapshot, blocking)) is None:
+            raise
+        name = type(failure).__name__
+        logger.info("void raised %s for operation %r, which find then found", name, snapshot.name)
+        return False, found
+    if type(voided) is not bool:
+        wrong_type("void's answer", voided, "bool")
+    return voided, await _find(find, snapshot, blocking)
+
+
+async def _find(find: Hook, snapshot: Snapshot, blocking: bool) -> Found[Any] | None:
+    found = await _ask(find, snapshot, blocking)
+    if found is not None and type(found) is not Found:
+        wrong_type("find's answer", found, "Found or None")
+    return found
+
+
 async def _ask(hook: Hook, snapshot: Snapshot, blocking: bool) -> Any:
-    answer = _context.call_outside_attempts(hook, snapshot)
-    if not blocking and inspect.isawaitable(answer):
-        return await _context.await_outside_attempts(answer)
+    with closing(Lookup()) as lookup:
+        answer = lookup.call(hook, snapshot)
+        if not blocking and inspect.isawaitable(answer):
+            return await lookup.wait_for(answer)
     if inspect.iscoroutine(answer):
         answer.close()  # its type is about to be refused, and nobody will await it
     return answer

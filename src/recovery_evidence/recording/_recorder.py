@@ -3,9 +3,8 @@
 import logging
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
-from contextlib import closing
 from functools import partial
-from typing import cast
+from typing import Protocol, cast
 
 from .. import explain
 from .._bounds import MAX_FOLLOWED_ATTEMPTS
@@ -13,9 +12,9 @@ from . import _context
 from ._core import machine
 from ._core.model import Event, OperationState, Record, Step, Stored, StoredEvent
 from ._core.syncing import must_sync
-from ._errors import AttemptRefusedError, JournalError, StateConflictError
+from ._errors import AttemptRefusedError, StateConflictError
 from ._snapshot import Snapshot, snapshot_of
-from ._stores import moving
+from ._stores.memory import MemoryStore
 from ._stores.protocol import OPEN_MODES, DurableStore, Entry, Mode, Standing, Store
 from ._threads import Threads, on_event_loop
 
@@ -26,9 +25,19 @@ OnChange = Callable[[str, Snapshot], object]
 Outbox = list[Callable[[], None]]  # announcements that wait until a lock is free
 Change = tuple[Stored, Event | None]  # the record after a step; no event means no change
 
-# The attempts that ended under `async with`, by token: their store, and `state_after` as this
-# process last saw it. A retry predicate is no coroutine, so on a loop it has to answer from here.
+# A retry predicate is no coroutine, so on an event loop it must not read a durable journal. It
+# answers from here: for the token of each attempt that ended under `async with`, its store's
+# location and `state_after` as this process last saw it.
 _followed: OrderedDict[int, tuple[str, OperationState | None]] = OrderedDict()
+
+
+class Source(Protocol):
+    """Where a journal's recorder comes from. A deferred journal has none until its first use."""
+
+    def current(self) -> "Recorder": ...
+
+    async def acurrent(self) -> "Recorder":
+        """The same, without making the event loop wait."""
 
 
 class Recorder:
@@ -41,6 +50,13 @@ class Recorder:
 
     def __reduce__(self) -> tuple[object, ...]:
         return Recorder, (self._store, self.describe, self._on_change)
+
+    def current(self) -> "Recorder":
+        """A recorder is its own `Source`."""
+        return self
+
+    async def acurrent(self) -> "Recorder":
+        return self
 
     def take(
         self,
@@ -113,8 +129,16 @@ class Recorder:
     def events(self, name: str) -> list[StoredEvent]:
         return self._store.events(name)
 
-    def scan(self, state: OperationState | None) -> Iterator[tuple[str, str | None]]:
-        return self._store.scan(state)
+    def scan(self, state: OperationState | None, prefix: str) -> Iterator[tuple[str, str | None]]:
+        """Each name with this prefix, and its intent."""
+        if not prefix or isinstance(self._store, MemoryStore):
+            yield from (each for each in self._store.scan(state) if each[0].startswith(prefix))
+            return
+        for page in self.pages(state, prefix):  # this skips the names that sort before it
+            for name, stored, _ in page:
+                if not name.startswith(prefix):
+                    return
+                yield name, stored.record.claim.intent if stored.record.claim else None
 
     def counts(self) -> dict[OperationState, int]:
         return dict.fromkeys(OperationState, 0) | self._store.counts()
@@ -145,47 +169,11 @@ class Recorder:
             yield page
             start = page[-1].name + "\0"  # the least name that is greater
 
-    def move(self, open_target: "Callable[[bool], Recorder]") -> bool:
-        """Take the steps that `moving` describes. False if an earlier run took them all.
+    def swap_standing(self, before: Standing, mode: Mode, copy_id: str | None) -> bool:
+        return cast(DurableStore, self._store).swap_standing(before, mode, copy_id)
 
-        `open_target` is told whether it may create the target, which must then be born FILLING.
-        """
-        ours = self.standing()
-        if problem := moving.why_no_source(ours):
-            raise moving.refusal(self.location, problem)
-        try:
-            target = open_target(not moving.is_handed_over(ours))
-        except JournalError as error:
-            if moving.is_handed_over(ours):
-                raise moving.refusal(self.location, f"{moving.WHY_NOT_AGAIN} ({error})") from error
-            raise
-        with closing(target):
-            return self._move(ours, target)
-
-    def _move(self, ours: Standing, target: "Recorder") -> bool:
-        store = cast(DurableStore, target._store)
-        theirs = store.standing()
-        if problem := moving.why_no_target(ours, theirs):
-            raise moving.refusal(target.location, problem)
-        if ours.mode is not Mode.RETIRED:
-            ours = self._stand(ours, Mode.RETIRED, moving.new_source_id(ours.mode))
-        if not moving.has_begun(ours, theirs):
-            theirs = target._stand(theirs, Mode.FILLING, moving.new_target_id(ours))
-        if theirs.mode is not Mode.FILLING:
-            return False
-        for page in self.pages(None, theirs.last_name or "", histories=True):
-            if not store.fill(theirs.copy_id, page):
-                raise moving.refusal(target.location, moving.WHY_INTERFERED)
-        if target.counts() != self.counts():
-            raise moving.refusal(target.location, "it does not match the source; copy to a new one")
-        self._stand(ours, Mode.RETIRED, theirs.copy_id)
-        target._stand(theirs, moving.mode_before_retiring(ours), theirs.copy_id)
-        return True
-
-    def _stand(self, before: Standing, mode: Mode, copy_id: str | None) -> Standing:
-        if not cast(DurableStore, self._store).swap_standing(before, mode, copy_id):
-            raise moving.refusal(self.location, moving.WHY_INTERFERED)
-        return before._replace(mode=mode, copy_id=copy_id)
+    def fill(self, copy_id: str | None, entries: list[Entry]) -> bool:
+        return cast(DurableStore, self._store).fill(copy_id, entries)
 
     def close(self) -> None:
         if self.threads:

@@ -4,9 +4,12 @@ Ground rules:
 - After an interruption, only the domain's rule leads to READY.
 - An owner holds its attempt while the record is RUNNING with its claim. Any other record is a
   fence: the owner can mark no more, and whatever it still reports is late.
-- Late news can hold an operation, and never frees one. The one exception is the end of an owner
-  whose expiry is all that holds the operation: that counts as the attempt's own end.
+- Late news can hold an operation, and never frees one. There is one exception. An owner may be
+  only slow, and end while its expiry is all that holds the operation. That end counts as usual.
+- A provider may accept a request now and commit it later, and `void` may cancel it in between. So
+  once `void` is about to be asked, neither that owner's success nor its receipt proves a commit.
 - Time only chooses when to fence. The steps that need it are handed the attempt's age.
+- A receipt belongs to the intent that it was made for.
 - COMPLETED and WITHDRAWN are final.
 """
 
@@ -50,26 +53,28 @@ MAYBE_LOST = Record(OperationState.QUARANTINED, evidence=_NOTHING_KNOWN)
 # The owner's steps.
 
 
-def start(record: Record, first: Claim, age_seconds: float) -> Step:
+def start(record: Record, first: Claim, age_seconds: float, amendable: bool = False) -> Step:
     """Claim the next attempt. `first` is the claim as it would be on a new name.
 
     If the last attempt's lease is over, this step only expires it, and the caller asks again.
     """
     last, name = record.claim, first.operation
-    if last is not None and last.intent != first.intent:
-        raise IntentMismatchError(f"operation {name!r} is known with another intent", name)
-    if record.state is not OperationState.READY:
+    is_ready, is_same = record.state is OperationState.READY, has_intent(record, first.intent)
+    if not is_ready and (is_same or amendable):
         after, event = expire(record, age_seconds)
-        if event is None:
-            raise refusal(record, name, age_seconds)
-        return after, event
+        if event is not None:
+            return after, event
+    if not (is_same or (is_ready and amendable)):
+        hint = "; it is ready, so `amendable=True` would accept the new one" if is_ready else ""
+        raise IntentMismatchError(f"operation {name!r} is known with another intent{hint}", name)
+    if not is_ready:
+        raise refusal(record, name, age_seconds)
     if last is None:
         return Record(OperationState.RUNNING, first), _STARTED
     if last.number >= MAX_ATTEMPTS:
         raise AttemptRefusedError(f"operation {name!r} has used all {MAX_ATTEMPTS} attempts", name)
     claim = first._replace(number=last.number + 1)
-    after = Record(OperationState.RUNNING, claim, voided_tokens=record.voided_tokens)
-    return after, _STARTED
+    return _with_voids(Record(OperationState.RUNNING, claim), record), _STARTED
 
 
 def mark(record: Record, claim: Claim, voidable: bool) -> Step:
@@ -113,6 +118,8 @@ def lower_facts(record: Record, claim: Claim, facts: CleanupFacts) -> Step:
 
 def end(record: Record, claim: Claim, ending: Ending) -> Step:
     """The owner's block is over. Only the owner knows whether its marks were refuted."""
+    if overrules(record, claim, ending):
+        ending = ending._replace(raised=True, kind=InterruptionKind.TIMEOUT)
     is_holder = holds(record, claim)
     if not (is_holder or _awaits_end(record, claim)):
         return _end_late(record, claim, ending)
@@ -121,16 +128,20 @@ def end(record: Record, claim: Claim, ending: Ending) -> Step:
     if not ending.raised and (acted or (ending.returned and is_holder)):
         receipt = record.receipt if ending.result is None else ending.result
         after = Record(OperationState.COMPLETED, claim, record.marked, True, receipt)
-        return after, Event("completed", category=ending.category)
+        return _with_voids(after, record), Event("completed", category=ending.category)
     evidence = _evidence(claim, ending.kind, acted or ending.doubted, ending.cleanup, ending.causes)
     if not ending.raised and _is_safe(evidence):
-        tokens = record.voided_tokens
-        after = Record(OperationState.READY, claim, record.marked, voided_tokens=tokens)
+        after = _with_voids(Record(OperationState.READY, claim, record.marked), record)
         return after, Event("ended_without_effect", category=ending.category)
     after = _settle(record, evidence)
     if after.state is OperationState.QUARANTINED:
         after = after._replace(held_by="end", voidable=record.voidable and ending.voidable)
     return after, Event("interrupted", evidence=evidence, category=ending.category)
+
+
+def overrules(record: Record, claim: Claim, ending: Ending) -> bool:
+    """Whether this end would be a success, but counts as a failure because of a void."""
+    return ending.mark_stands and not ending.raised and _may_be_void(record, claim)
 
 
 def _end_late(record: Record, claim: Claim, ending: Ending) -> Step:
@@ -174,14 +185,24 @@ def expire(record: Record, age_seconds: float) -> Step:
 
 def complete_by_receipt(record: Record) -> Step:
     """A quarantined attempt that stored its own receipt needs no lookup."""
-    if record.state is not OperationState.QUARANTINED or not record.has_own_receipt:
+    is_held = record.state is OperationState.QUARANTINED
+    if not (is_held and record.has_own_receipt) or _may_be_void(record, record.claim):
         return record, None
     return _committed(record, "the attempt stored its receipt", None, None)
 
 
 def may_void(record: Record) -> bool:
     """Whether voiding the latest reference would cover every effect that is in doubt."""
-    return record.held_by is not None and record.voidable
+    return record.state is OperationState.QUARANTINED and record.voidable
+
+
+def announce_void(record: Record) -> Step:
+    """`void` is about to be asked about an expired owner, which may still be at work."""
+    if not (may_void(record) and record.held_by == "expiry"):
+        return record, None
+    assert record.claim is not None
+    tokens = _remember(record.suspect_tokens, record.claim)
+    return record._replace(held_by=None, suspect_tokens=tokens), Event("void_announced")
 
 
 def take_answer(record: Record, found: bool, receipt: str | None, voided: bool) -> Step:
@@ -191,12 +212,13 @@ def take_answer(record: Record, found: bool, receipt: str | None, voided: bool) 
     if not (voided and may_void(record)):  # the request may still be on its way
         return record, None
     cleanup = None
-    if record.held_by == "expiry":
+    if record.held_by != "end":
         # The owner may be alive, but what it sends is void, so its lease's promise holds again.
         assert record.claim is not None
         cleanup = record.promised_facts
-        tokens = (*record.voided_tokens, record.claim.token)[-MAX_VOIDED_OWNERS:]
-        record = record._replace(voided_tokens=tokens)
+        suspects = tuple(each for each in record.suspect_tokens if each != record.claim.token)
+        tokens = _remember(record.voided_tokens, record.claim)
+        record = record._replace(voided_tokens=tokens, suspect_tokens=suspects)
     return _not_committed(record, "its reference is void, and a lookup found nothing", cleanup)
 
 
@@ -225,9 +247,17 @@ def resolve(
     _expect(record, name, OperationState.QUARANTINED, number)
     if committed:
         return _committed(record, note, cleanup, receipt)
-    if record.known_committed:
+    if is_known_committed(record):
         raise StateConflictError(f"operation {name!r} has a receipt or a success: it committed")
+    record = record._replace(known_committed=False, has_own_receipt=False, receipt=None)
     return _not_committed(record, note, cleanup)
+
+
+def correct_receipt(record: Record, name: str, text: str, note: str) -> Step:
+    if record.state is not OperationState.COMPLETED:
+        raise StateConflictError(f"operation {name!r} is {record.state.value}, not completed")
+    old = "there was no receipt" if record.receipt is None else f"the receipt was: {record.receipt}"
+    return record._replace(receipt=text), Event("receipt_corrected", f"{note} ({old})")
 
 
 def withdraw(record: Record, name: str) -> Step:
@@ -250,7 +280,17 @@ def restore(record: Record) -> Step:
 
 
 def holds(record: Record, claim: Claim) -> bool:
-    return record.state is OperationState.RUNNING and _is_latest(record, claim)
+    return record.state is OperationState.RUNNING and is_latest(record, claim)
+
+
+def has_intent(record: Record, intent: str | None) -> bool:
+    """An operation without an attempt has no intent yet, and takes any."""
+    return record.claim is None or record.claim.intent == intent
+
+
+def is_known_committed(record: Record) -> bool:
+    """An owner of release 0.2 stores its success as a commit even after a void."""
+    return record.known_committed and not _may_be_void(record, record.claim)
 
 
 def fenced(claim: Claim) -> AttemptSealedError:
@@ -258,13 +298,29 @@ def fenced(claim: Claim) -> AttemptSealedError:
     return AttemptSealedError(f"attempt {claim.number} of {name!r} was fenced", name)
 
 
-def _is_latest(record: Record, claim: Claim) -> bool:
+def is_latest(record: Record, claim: Claim) -> bool:
     return record.claim is not None and record.claim.token == claim.token
 
 
 def _awaits_end(record: Record, claim: Claim) -> bool:
     """Whether this owner's expiry is all that holds the operation."""
-    return record.held_by == "expiry" and _is_latest(record, claim)
+    is_announced = may_void(record) and record.held_by is None
+    return (record.held_by == "expiry" or is_announced) and is_latest(record, claim)
+
+
+def _may_be_void(record: Record, claim: Claim | None) -> bool:
+    return claim is not None and claim.token in record.suspect_tokens + record.voided_tokens
+
+
+def _remember(tokens: tuple[int, ...], claim: Claim) -> tuple[int, ...]:
+    return (*tokens, claim.token)[-MAX_VOIDED_OWNERS:]
+
+
+def _with_voids(after: Record, before: Record) -> Record:
+    """An expired owner can wake up at any later time, so each new record keeps these tokens."""
+    if not (before.voided_tokens or before.suspect_tokens):
+        return after
+    return after._replace(voided_tokens=before.voided_tokens, suspect_tokens=before.suspect_tokens)
 
 
 def _is_safe(evidence: InterruptionEvidence) -> bool:
@@ -283,7 +339,7 @@ def _committed(
     evidence = _finding(record, True, cleanup)
     receipt = record.receipt if receipt is None else receipt
     after = Record(OperationState.COMPLETED, record.claim, record.marked, True, receipt, evidence)
-    return after, Event("resolved_committed", note, evidence)
+    return _with_voids(after, record), Event("resolved_committed", note, evidence)
 
 
 def _not_committed(record: Record, note: str, cleanup: CleanupFacts | None) -> Step:
@@ -304,28 +360,32 @@ def _late(record: Record, event: Event, news: InterruptionEvidence) -> Step:
     if record.state is OperationState.COMPLETED:
         return record, event
     latest = record.claim or owner  # the journal may have forgotten the name
-    is_latest = latest.token == owner.token
-    is_own_receipt = is_latest and event.text is not None
-    # The first receipt stays. But an owner that is only slow goes on as if it held its attempt.
-    replaces = record.receipt is None or (is_own_receipt and owner.lease_seconds is not None)
-    after = record._replace(
-        claim=latest,
-        known_committed=record.known_committed or event.name in ("late_receipt", "late_success"),
-        receipt=event.text if replaces else record.receipt,
-        has_own_receipt=record.has_own_receipt or is_own_receipt,
-    )
+    after = record._replace(claim=latest)
+    if event.name in ("late_receipt", "late_success") and not _may_be_void(record, owner):
+        after = _take_late_commit(after, owner, event.text)
     if record.state is OperationState.WITHDRAWN:
         if record.evidence is not None:
             return after._replace(evidence=_weakest(latest, record.evidence, news)), event
-        return after._replace(evidence=event.evidence if is_latest else None), event
+        return after._replace(evidence=event.evidence if is_latest(after, owner) else None), event
     if _is_safe(news):
         return record, event if record.claim else None  # an unknown name stays unknown
     # This fences a running attempt too, and of that one nothing is known yet.
     known = _NOTHING_KNOWN if record.state is OperationState.RUNNING else record.evidence or news
     after = _settle(after, _weakest(latest, known, news))
-    if _awaits_end(record, owner):  # its own news does not take its own end away from it
+    if _awaits_end(record, owner):  # an expired owner may still finish after a late report
         after = after._replace(held_by="expiry")
     return after, event
+
+
+def _take_late_commit(record: Record, owner: Claim, text: str | None) -> Record:
+    is_own_receipt = is_latest(record, owner) and text is not None
+    # The first receipt stays. But an owner that is only slow goes on as if it held its attempt.
+    replaces = record.receipt is None or (is_own_receipt and owner.lease_seconds is not None)
+    return record._replace(
+        known_committed=True,
+        receipt=text if replaces and has_intent(record, owner.intent) else record.receipt,
+        has_own_receipt=record.has_own_receipt or is_own_receipt,
+    )
 
 
 def _evidence(

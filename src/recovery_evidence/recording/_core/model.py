@@ -16,13 +16,18 @@ from .facts import ALL_FACTS
 
 
 class OperationState(Enum):
-    """Only READY lets an attempt in. COMPLETED and WITHDRAWN are final."""
+    """Where an operation stands. Only READY lets an attempt in."""
 
     READY = "ready"
+    """It has never run, or its last attempt is known to have had no effect."""
     RUNNING = "running"
+    """An attempt holds it, though that attempt's process may have died."""
     COMPLETED = "completed"
+    """Its effect has happened. This is final."""
     QUARANTINED = "quarantined"
+    """It is held until a lookup or a person finds out what happened."""
     WITHDRAWN = "withdrawn"
+    """Someone gave it up. This is final."""
 
 
 EventName = Literal[
@@ -36,6 +41,8 @@ EventName = Literal[
     "expired",
     "hook_failed",
     "recovered",
+    "void_announced",
+    "receipt_corrected",
     "resolved_committed",
     "resolved_not_committed",
     "withdrawn",
@@ -89,9 +96,14 @@ class Record(NamedTuple):
     voidable: bool = False
     """Every effect of the latest attempt can have carried its reference."""
     held_by: Literal["end", "expiry"] | None = None
-    """What caused this quarantine, if it was the latest attempt's own end or expiry alone."""
+    """What caused this quarantine, if it was the latest attempt's own end or expiry alone.
+
+    `announce_void` clears an "expiry", since an owner of release 0.2 may complete on that.
+    """
     voided_tokens: tuple[int, ...] = ()
-    """The owners whose reference was voided, and who have yet to report their end."""
+    """The expired owners whose reference `void` has cancelled."""
+    suspect_tokens: tuple[int, ...] = ()
+    """The expired owners whose reference `void` may have cancelled, as it was about to be asked."""
 
 
 class Ending(NamedTuple):

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias, final
 from ... import AttemptId, CleanupFacts, InterruptionKind
 from ..._bounds import MAX_RECEIPT_CHARS
 from ..._checks import check_text, check_type
-from .._context import innermost
+from .._context import Lookup, innermost
 from .._core.facts import UNFINALIZED
 from .._errors import AttemptSealedError
 from .._threads import run_blocking
@@ -34,12 +34,14 @@ class Mark:
 class Attempt:
     """One run of an operation's block. `Operation.attempt` makes them."""
 
-    __slots__ = ("__weakref__", "_owner", "_way_back")
+    __slots__ = ("__weakref__", "_around", "_owner", "_way_back")
 
     _way_back: Token[Any]
 
-    def __init__(self, owner: Owner) -> None:
+    def __init__(self, owner: Owner, outer: "Attempt | None" = None) -> None:
         self._owner = owner
+        around = () if outer is None else (outer, *outer._around)
+        self._around: list[Attempt] = [each for each in around if not each._owner.has_completed]
 
     def __repr__(self) -> str:
         return repr(self._owner)
@@ -58,9 +60,7 @@ class Attempt:
 
     def promise_marks(self) -> None:
         """For a watcher, on entry: promise that its effects will be marked before they begin."""
-        if self._owner.has_opened or self._owner.is_sealed:
-            raise RuntimeError("only a watcher can promise marks, and only on entry")
-        self._owner.promised = True
+        self._owner.note_promise()
 
     def begin_effect(self) -> Mark:
         """Record that an effect is about to begin. If this raises, do not begin it."""
@@ -105,7 +105,7 @@ class Attempt:
             check_type("cleanup", cleanup, CleanupFacts)
         if kind is not None:
             check_type("kind", kind, InterruptionKind)
-            owner.kind = kind
+            owner.note_kind(kind)
         owner.check_not_ended()  # another thread may have ended it, without this report
 
 
@@ -122,7 +122,7 @@ def manual(attempt: Attempt) -> AbstractContextManager[None]:
 
 def current_attempt() -> Attempt | None:
     """This context's innermost attempt, or None if there is none or that one has ended."""
-    attempt = _find_innermost()
+    attempt = innermost_attempt()
     return None if attempt is None or attempt._owner.has_ended else attempt
 
 
@@ -140,9 +140,13 @@ def owner_of(attempt: Attempt) -> Owner:
     return attempt._owner
 
 
+def attempts_around(attempt: Attempt) -> list[Attempt]:
+    """The attempts that it is nested in, innermost first. Completed ones are skipped."""
+    return [each for each in attempt._around if not each._owner.has_completed]
+
+
 def surrounding_owner() -> Owner | None:
-    """The attempt that a new one would be inside. It may have ended, and then seals the new one."""
-    attempt = _find_innermost()
+    attempt = innermost_attempt()
     return None if attempt is None else attempt._owner
 
 
@@ -157,20 +161,23 @@ def leave_context(attempt: Attempt) -> None:
         _step_back(attempt)
 
 
-def _find_innermost() -> Attempt | None:
-    """An ended attempt stays in the contexts copied from its own, and seals their leftover work.
+def innermost_attempt() -> Attempt | None:
+    """The attempt that a new one would be inside. It may have ended, and then seals the new one.
 
-    It stays in its own context only by accident: a generator was closed from another task, or a
-    signal's exception skipped the gate's exit. There it is dropped.
+    A task or thread that outlives its attempt has a copy of the context, with the ended attempt
+    still in it. That is what keeps such leftover work from marking.
+
+    An ended attempt stays in its own context only by accident: a generator was closed from another
+    task, or a signal's exception skipped the gate's exit. There it is dropped.
     """
-    attempt: Attempt | None
-    while (attempt := innermost.get()) is not None:
+    attempt: Attempt | Lookup | None
+    while isinstance(attempt := innermost.get(), Attempt):
         owner = attempt._owner
         if not owner.has_ended and owner.is_abandoned():
             owner.abandon()
         if not owner.has_ended or not _step_back(attempt):
-            break
-    return attempt
+            return attempt
+    return None
 
 
 def _step_back(attempt: Attempt) -> bool:

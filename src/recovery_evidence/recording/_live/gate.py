@@ -1,6 +1,8 @@
 """The context manager around an attempt: claim, enter the watchers, seal, exit them, record."""
 
+from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
+from traceback import walk_tb
 from types import TracebackType
 from typing import Any, final
 
@@ -8,10 +10,10 @@ from ... import Cause, ExternalEffectDisposition, InterruptionKind
 from .._core import machine
 from .._core.facts import UNCLEAN
 from .._errors import AttemptInProgressError, Interrupted, JournalError, StateConflictError
-from .._recorder import Recorder, logger
+from .._recorder import Recorder, Source, logger
 from .._threads import run_blocking
 from . import raised
-from .attempt import Attempt, enter_context, leave_context, surrounding_owner
+from .attempt import Attempt, enter_context, innermost_attempt, leave_context, owner_of
 from .owner import Owner
 from .plan import Plan
 from .statement import watch_statement, watched_exit
@@ -21,32 +23,32 @@ from .statement import watch_statement, watched_exit
 class Gate:
     """What `Operation.attempt` gives, for `with` or `async with`. Each entry is a new attempt."""
 
-    __slots__ = ("_passage", "_plan", "_recorder")
+    __slots__ = ("_plan", "_source", "_visit")
 
-    def __init__(self, recorder: Recorder, plan: Plan) -> None:
-        self._recorder = recorder
+    def __init__(self, source: Source, plan: Plan) -> None:
+        self._source = source
         self._plan = plan
-        self._passage: _Passage | None = None
+        self._visit: _Visit | None = None
 
     # An exception can be raised into these methods at any line. Each then runs `exit` to its end.
 
     def __enter__(self) -> Attempt:
-        passage = self._begin(blocking=True)
+        visit = self._begin(watch_statement(self), self._source.current(), blocking=True)
         try:
-            run_blocking(passage.enter())
+            run_blocking(visit.enter())
         except BaseException as error:
-            run_blocking(passage.undo(error))
+            run_blocking(visit.undo(error))
             raise
-        return passage.attempt
+        return visit.attempt
 
     async def __aenter__(self) -> Attempt:
-        passage = self._begin(blocking=False)
+        visit = self._begin(watch_statement(self), await self._source.acurrent(), blocking=False)
         try:
-            await passage.enter()
+            await visit.enter()
         except BaseException as error:
-            await passage.undo(error)
+            await visit.undo(error)
             raise
-        return passage.attempt
+        return visit.attempt
 
     @watched_exit
     def __exit__(
@@ -55,13 +57,13 @@ class Gate:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        passage = self._passage
-        if passage is None or passage.is_over:
+        visit = self._visit
+        if visit is None or visit.is_over:
             raise self._not_open()
         try:
-            run_blocking(passage.exit(error))
+            run_blocking(visit.exit(error))
         except BaseException as failure:
-            run_blocking(passage.resume_exit(error, failure))
+            run_blocking(visit.resume_exit(error, failure))
             raise
 
     @watched_exit
@@ -71,40 +73,42 @@ class Gate:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        passage = self._passage
-        if passage is None or passage.is_over:
+        visit = self._visit
+        if visit is None or visit.is_over:
             raise self._not_open()
         try:
-            await passage.exit(error)
+            await visit.exit(error)
         except BaseException as failure:
-            await passage.resume_exit(error, failure)
+            await visit.resume_exit(error, failure)
             raise
 
-    def _begin(self, blocking: bool) -> "_Passage":
-        is_statement_over, last = watch_statement(self), self._passage
+    def _begin(
+        self, is_statement_over: Callable[[], bool], recorder: Recorder, blocking: bool
+    ) -> "_Visit":
+        last = self._visit
         if last is not None and not (last.is_over or last.owner.is_abandoned()):
             message = f"{last.attempt!r} is still inside this block"
             raise AttemptInProgressError(message, self._plan.name)
-        owner = Owner(self._recorder, self._plan, surrounding_owner(), blocking, is_statement_over)
-        self._passage = _Passage(owner)
-        return self._passage
+        outer = innermost_attempt()
+        owner = Owner(recorder, self._plan, outer and owner_of(outer), blocking, is_statement_over)
+        self._visit = _Visit(owner, outer)
+        return self._visit
 
     def _not_open(self) -> StateConflictError:
         return StateConflictError(f"operation {self._plan.name!r} has no open attempt here to end")
 
 
 def latest_owner(gate: Gate) -> Owner | None:
-    return None if gate._passage is None else gate._passage.owner
+    return None if gate._visit is None else gate._visit.owner
 
 
-class _Passage:
+class _Visit:
     """One attempt's way through its gate, written once for `with` and `async with`."""
 
-    def __init__(self, owner: Owner) -> None:
+    def __init__(self, owner: Owner, outer: Attempt | None) -> None:
         self.owner = owner
-        self.attempt = Attempt(owner)
+        self.attempt = Attempt(owner, outer)
         self.is_over = False
-        self._entry_mark = object()
         self._entered: list[Any] = []
         self._failures: list[BaseException] = []  # of the watchers' exits
 
@@ -124,13 +128,13 @@ class _Passage:
                     "an async one needs `async with`"
                 )
             self._entered.append(manager)
-        if not owner.promised:
-            await owner.mark(self._entry_mark, owner.blocking)
-        owner.has_opened = True
+        if not owner.has_promised_marks:
+            await owner.mark_on_entry()
+        owner.note_block_began()
 
     async def undo(self, error: BaseException) -> None:
         """End an attempt whose block will never run."""
-        self.owner.refute(self._entry_mark)
+        self.owner.refute_entry_mark()
         try:
             await self.exit(error)
         except BaseException as failure:
@@ -141,7 +145,7 @@ class _Passage:
         """Raises only what must reach the caller in place of the block's own outcome."""
         owner, overtaking = self.owner, None
         if not owner.is_inherited:  # a forked child must leave its parent's attempt alone
-            owner.is_sealed = True
+            owner.note_block_over()
             while self._entered:
                 await self._exit_watcher(error)
             overtaking = await self._record(error)
@@ -164,6 +168,7 @@ class _Passage:
 
     async def _exit_watcher(self, error: BaseException | None) -> None:
         details = (None, None, None) if error is None else (type(error), error, error.__traceback__)
+        manager = None
         try:
             manager = self._entered.pop()
             if self._is_awaited(manager):
@@ -171,6 +176,8 @@ class _Passage:
             else:
                 manager.__exit__(*details)
         except BaseException as failure:
+            if error is not None and _came_after_cleanup(manager, failure):
+                return
             self.owner.lower(UNCLEAN)
             if failure is not error:  # closing a broken stream can raise the block's own exception
                 self._failures.append(failure)
@@ -183,7 +190,7 @@ class _Passage:
                 await owner.end(False, InterruptionKind.UNKNOWN, ())
             except JournalError as trouble:
                 return trouble
-            if not owner.lost_its_result:
+            if not owner.lost_its_success:
                 return None
             raised.link(fence := machine.fenced(owner.claim), owner.claim)
             return fence
@@ -198,7 +205,8 @@ class _Passage:
             return None
         for other in self._failures:
             if other is not winner:
-                winner.add_note(f"Another watcher failed too: {type(other).__name__}")
+                note = f"Another watcher failed too: {type(other).__name__}"
+                vars(winner).setdefault("__notes__", []).append(note)  # it may be frozen
         return winner
 
     def _read_errors(
@@ -214,7 +222,7 @@ class _Passage:
         causes = tuple(Cause.from_exception(each, describe=describe) for each in errors)
         if isinstance(first, Interrupted):
             kind, causes = first.evidence.kind, first.evidence.causes + causes[1:]
-        if isinstance(hidden := owner.first_cause, Cause):
+        if isinstance(hidden := owner.hidden_failure, Cause):
             causes = (hidden, *causes)
         elif hidden is not None and hidden is not first:
             causes = (Cause.from_exception(hidden, describe=describe), *causes)
@@ -227,3 +235,18 @@ class _Passage:
         self.owner.leave()
         leave_context(self.attempt)
         self._failures, self.is_over = [], True
+
+
+def _came_after_cleanup(manager: object, failure: BaseException) -> bool:
+    """Whether a `contextmanager` failed only because the block's exception is frozen.
+
+    Once its generator has finished, `contextlib` assigns to that exception's `__traceback__`. A
+    failure of the cleanup itself would have passed through the generator's frame.
+    """
+    generator = getattr(manager, "gen", None)
+    code = getattr(generator, "gi_code", None) or getattr(generator, "ag_code", None)
+    if code is None or not isinstance(failure, AttributeError):
+        return False
+    *_, (last, _) = frames = list(walk_tb(failure.__traceback__))
+    is_assignment = "setattr" in last.f_code.co_name
+    return is_assignment and all(frame.f_code is not code for frame, _ in frames)

@@ -1,7 +1,14 @@
 """What only a running attempt's owner knows, and the steps by which it tells the journal.
 
-Its marks, lowered facts and inner attempts are sets. Adding to one and discarding from one need no
-lock, and mean the same if an exception cuts them short and they are done again.
+Ground rules:
+- Only this class changes its fields. Other modules may read the public ones, and call a method
+  that says what happened.
+- What happens in an attempt also counts for the attempts around it, which `chain` lists.
+- Every write after the claim is made in a turn (`turns.py`), so the writes of nested attempts
+  never overlap.
+- An exception can arrive at any line. So flags only move one way, and marks, lowered facts and
+  inner attempts are sets: adding to one or discarding from one needs no lock, and can be repeated.
+- When the journal cannot be reached, what is in memory still goes into the attempt's end.
 """
 
 import os
@@ -11,17 +18,17 @@ from functools import partial, reduce
 from typing import NoReturn
 
 from ... import Cause, CleanupFacts, InterruptionKind, TerminalCategory
-from ..._bounds import MAX_STANDING_MARKS
+from ..._bounds import MAX_NESTING, MAX_STANDING_MARKS
 from .. import _process, _threads
 from .._core import machine
 from .._core.facts import ALL_FACTS, NO_FACTS, UNRECLAIMED, intersect
-from .._core.model import Claim, Ending, Event, OperationState, Step, Stored
+from .._core.model import Claim, Ending, Event, Record, Step, Stored
 from .._errors import AttemptRefusedError, AttemptSealedError, JournalError
 from .._recorder import Outbox, Recorder
-from .nest import Nest
 from .plan import Plan
+from .turns import Turns
 
-_BEYOND_REFUTING = object()  # the mark that stands for a receipt
+_IRREFUTABLE_MARK = object()  # stands for a receipt, and for marks past the bound
 _UNKNOWN_NAME = Stored(machine.NEW)
 
 
@@ -39,41 +46,47 @@ class Owner:
         self.recorder = recorder
         self.plan = plan
         self.blocking = blocking
-        self.pid = _process.pid
-        self.nest = Nest(plan.name, outer, recorder.threads)
+        self._pid = _process.pid
+        self._outers = [] if outer is None else outer.chain()
+        if len(self._outers) >= MAX_NESTING:
+            raise AttemptRefusedError(f"attempts nest at most {MAX_NESTING} deep", plan.name)
+        self._turns: Turns = self._outers[-1]._turns if self._outers else Turns()
+        self._turns.use_threads(recorder.threads)
         token, lease = int.from_bytes(os.urandom(8)) >> 1, plan.lease_seconds
         self.claim = Claim(
-            plan.name, 1, plan.scope, plan.intent, token, _process.host, self.pid, lease
+            plan.name, 1, plan.scope, plan.intent, token, _process.host, self._pid, lease
         )
         self._last_seen = _UNKNOWN_NAME
         self._is_statement_over = is_statement_over
 
-        # How far the attempt has come. None of these turns false again.
+        # How far the attempt has come.
         self.was_claimed = False
-        self.has_opened = False
-        self.is_sealed = False  # the block is over, though its watchers may still be cleaning up
+        self._has_begun_block = False
+        self._is_sealed = False  # the block is over, though its watchers may still be cleaning up
         self.has_ended = False
         self.has_completed = False
+        self.was_overruled = False  # it succeeded, but `void` may have cancelled its request
 
         self.may_hold = False  # the journal may have our claim, and has not had our end
-        self._unsure = False  # an exception may have hidden the outcome of a write
+        self._is_unsure = False  # an exception may have hidden the outcome of a write
 
         # What watchers, adapters and `once` have said.
-        self.promised = False
-        self.kind: InterruptionKind | None = None
-        self.category: TerminalCategory | None = None
-        self.first_cause: Cause | BaseException | None = None
-        self.returned = False
-        self.result: str | None = None
+        self.has_promised_marks = False
+        self.hidden_failure: Cause | BaseException | None = None
+        self._kind: InterruptionKind | None = None
+        self._category: TerminalCategory | None = None
+        self._has_returned = False
+        self._result: str | None = None
 
         # What is known of its effects.
         self.was_marked = False
-        self._doubted = False
-        self._reference_was_read = False
+        self._is_doubted = False
+        self._was_reference_read = False
         self._escapes_void = False  # some effect cannot have carried the reference
+        self._entry_mark = object()
         self._marks: set[object] = set()
         self._lowered: set[CleanupFacts] = set()
-        self._untold: set[CleanupFacts] = set()  # lowered under a lease, and not stored yet
+        self._unstored_facts: set[CleanupFacts] = set()  # lowered under a lease
         self._inners: set[Owner] = set()
 
     def __repr__(self) -> str:
@@ -82,57 +95,100 @@ class Owner:
     @property
     def is_inherited(self) -> bool:
         """Whether this process is a fork of the one that owns the attempt."""
-        return self.pid != _process.pid
+        return self._pid != _process.pid
+
+    @property
+    def has_standing_mark(self) -> bool:
+        return bool(self._marks)
+
+    @property
+    def last_record(self) -> Record:
+        """The operation as this owner's latest step left or found it."""
+        return self._last_seen.record
 
     def chain(self) -> "list[Owner]":
-        return self.nest.chain(self)
+        """This attempt and those around it, outermost first.
+
+        Completed attempts are skipped: they never run again, whatever their leftover work does.
+        """
+        return [each for each in (*self._outers, self) if not each.has_completed]
+
+    # What others report. None of these writes to the journal.
+
+    def note_promise(self) -> None:
+        if self._has_begun_block or self._is_sealed:
+            raise RuntimeError("only a watcher can promise marks, and only on entry")
+        self.has_promised_marks = True
+
+    def note_block_began(self) -> None:
+        self._has_begun_block = True
+
+    def note_block_over(self) -> None:
+        self._is_sealed = True
+
+    def note_kind(self, kind: InterruptionKind) -> None:
+        self._kind = kind
+
+    def note_category(self, category: TerminalCategory) -> None:
+        self._category = category
+
+    def note_hidden_failure(self, failure: Cause | BaseException) -> None:
+        if self.hidden_failure is None:
+            self.hidden_failure = failure
+
+    def note_return(self, receipt: str | None) -> None:
+        """The function under `once` returned, and this is its result as it will be stored."""
+        self._result, self._has_returned = receipt, True
 
     # The claim.
 
     async def start(self) -> None:
-        for outer in self.nest.outers:
+        for outer in self._outers:
             outer._inners.add(self)
-        await _threads.call(self.recorder.threads, self.blocking, self._store_claim)
+        # An inner claim that waited behind a backlog would run out the lease of the outer attempt.
+        threads, is_inner = self.recorder.threads, bool(self._outers)
+        await _threads.call(threads, self.blocking, self._store_claim, urgent=is_inner)
 
     def _store_claim(self) -> None:
-        first, guess, event = self.claim, _UNKNOWN_NAME, None
-        self._unsure = self.may_hold = True
+        guess, event = _UNKNOWN_NAME, None
+        self._is_unsure = self.may_hold = True
         try:
             while event is None or event.name != "started":  # an expiry may come first
-                guess, event = self.recorder.take(
-                    first.operation,
-                    lambda stored: machine.start(stored.record, first, stored.age_seconds),
-                    guess,
-                )
+                guess, event = self.recorder.take(self.plan.name, self._claim_step, guess)
         except (AttemptRefusedError, JournalError):
             self.may_hold = False
             raise
         self._adopt(guess)
 
+    def _claim_step(self, stored: Stored) -> Step:
+        return machine.start(stored.record, self.claim, stored.age_seconds, self.plan.amendable)
+
     def _adopt(self, stored: Stored) -> None:
         assert stored.record.claim is not None
         self.claim, self._last_seen, self.was_claimed = stored.record.claim, stored, True
-        self._unsure = False
+        self._is_unsure = False
 
     # Marks, receipts and facts.
 
     def read_reference(self) -> str:
-        self._reference_was_read = True
+        self._was_reference_read = True
         return self.claim.reference()
 
     @property
-    def _voidable(self) -> bool:
-        return self._reference_was_read and not self._escapes_void
+    def _is_voidable(self) -> bool:
+        return self._was_reference_read and not self._escapes_void
 
     async def mark(self, mark: object, blocking: bool) -> None:
         """Make `mark`, which is any new object, stand for this attempt and those around it."""
-        if self.is_inherited or self.is_sealed:
+        if self.is_inherited or self._is_sealed:
             self._refuse_mark()
-        if not self._reference_was_read:
+        if not self._was_reference_read:
             self._escapes_void = True
         try:
-            closed = await self.nest.turns.take(partial(self._store_mark, mark, blocking), blocking)
-            # An awaited mark stands only once its task goes on, which a cancelled one never does.
+            store = partial(self._store_mark, mark, blocking)
+            closed = await self._turns.take(store, blocking, droppable=True)
+            # A task can be cancelled while it awaits the write, and then sends nothing. So its
+            # mark stands only here, once the task has gone on.
             if not (blocking or closed or (closed := self._find_closed())):
                 self._let_stand(mark)
                 closed = self._find_closed()  # an end in another thread may just have missed it
@@ -142,23 +198,31 @@ class Owner:
         if closed is not None:
             closed._refuse_mark()
 
+    async def mark_on_entry(self) -> None:
+        """No watcher has promised to mark, so the whole block counts as an effect."""
+        await self.mark(self._entry_mark, self.blocking)
+
+    def refute_entry_mark(self) -> None:
+        """None of the block's own code has run."""
+        self.refute(self._entry_mark)
+
     def _store_mark(self, mark: object, stands: bool, outbox: Outbox) -> "Owner | None":
         """Gives the attempt that is no longer open, if one is in the way."""
         if closed := self._find_closed():
             return closed
         for each in self.chain():
             each.was_marked = True
-            if each._untold:
-                each._tell_facts(outbox)
-            voidable = each is self and self._voidable
-            each._take(partial(each._ask_for_mark, voidable), outbox, confirm=True)
+            if each._unstored_facts:
+                each._store_own_facts(outbox)
+            voidable = each is self and self._is_voidable
+            each._take(partial(each._mark_step, voidable), outbox, confirm=True)
         if stands:
             self._let_stand(mark)
         return None
 
     def _find_closed(self) -> "Owner | None":
-        for each in (self, *reversed(self.nest.outers)):
-            if (each.is_inherited or each.is_sealed) and (each is self or not each.has_completed):
+        for each in (self, *reversed(self._outers)):
+            if (each.is_inherited or each._is_sealed) and (each is self or not each.has_completed):
                 return each
         return None
 
@@ -166,9 +230,9 @@ class Owner:
         for each in self.chain():
             if each is not self:
                 each._escapes_void = True
-            each._marks.add(mark if len(each._marks) < MAX_STANDING_MARKS else _BEYOND_REFUTING)
+            each._marks.add(mark if len(each._marks) < MAX_STANDING_MARKS else _IRREFUTABLE_MARK)
 
-    def _ask_for_mark(self, voidable: bool, stored: Stored) -> Step:
+    def _mark_step(self, voidable: bool, stored: Stored) -> Step:
         return machine.mark(stored.record, self.claim, voidable)
 
     def refute(self, mark: object) -> None:
@@ -177,105 +241,110 @@ class Owner:
                 each._marks.discard(mark)
 
     def _refuse_mark(self) -> NoReturn:
+        # A watcher that marks while it exits is reporting an effect that may already have begun.
         if not (self.is_inherited or self.has_ended):
             self.doubt()
-        raise self._sealed()
+        raise self._sealed_error()
 
     def doubt(self) -> None:
         """Count a mark that was not granted. It forbids a retry, but proves no success."""
         for each in self.chain():
-            each._doubted = each.was_marked = each._escapes_void = True
-        self.nest.turns.start(self._store_doubt, self.blocking)
+            each._is_doubted = each.was_marked = each._escapes_void = True
+        self._turns.start(self._store_doubt, self.blocking)
 
     def _store_doubt(self, outbox: Outbox) -> None:
         for each in self.chain():
-            each._take_if_possible(each._count_mark, outbox)
+            each._take_if_possible(each._count_mark_step, outbox)
 
-    def _count_mark(self, stored: Stored) -> Step:
+    def _count_mark_step(self, stored: Stored) -> Step:
         return machine.count_mark(stored.record, self.claim)
 
     async def set_receipt(self, text: str | None, blocking: bool) -> None:
-        was_open = not (self.is_inherited or self.is_sealed)
-        for each in (*self.nest.outers, self):
-            each._marks.add(_BEYOND_REFUTING)
+        was_open = not (self.is_inherited or self._is_sealed)
+        for each in (*self._outers, self):
+            each._marks.add(_IRREFUTABLE_MARK)
             each.was_marked = each._escapes_void = True
-        await self.nest.turns.take(partial(self._store_receipt, text), blocking)
+        await self._turns.take(partial(self._store_receipt, text), blocking)
         if not was_open:
             self._refuse_mark()
 
     def _store_receipt(self, text: str | None, outbox: Outbox) -> None:
-        for outer in self.nest.outers:
-            if outer.is_inherited:  # its owner cannot see our memory, but can see a receipt
-                outer._take_if_possible(partial(outer._set_receipt, None), outbox)
+        for outer in self._outers:
+            if outer.is_inherited:  # the parent process cannot see our memory, only the journal
+                outer._take_if_possible(partial(outer._receipt_step, None), outbox)
             elif not outer.has_completed:
-                outer._take_if_possible(outer._count_mark, outbox)
-        self._take(partial(self._set_receipt, text), outbox)
+                outer._take_if_possible(outer._count_mark_step, outbox)
+        self._take(partial(self._receipt_step, text), outbox)
 
-    def _set_receipt(self, text: str | None, stored: Stored) -> Step:
+    def _receipt_step(self, text: str | None, stored: Stored) -> Step:
         return machine.set_receipt(stored.record, self.claim, text)
 
     def check_not_ended(self) -> None:
         if self.is_inherited or self.has_ended:
-            raise self._sealed()
+            raise self._sealed_error()
 
     def lower(self, facts: CleanupFacts) -> None:
-        """Lower the cleanup facts here and around here. A lease must hear of it at once."""
+        """Lower the cleanup facts of this attempt and those around it.
+
+        An expiry relies on the facts that the journal has, so under a lease they are stored now.
+        """
         for each in self.chain():
             if each.plan.lease_seconds and facts != ALL_FACTS and facts not in each._lowered:
-                each._untold.add(facts)
+                each._unstored_facts.add(facts)
             each._lowered.add(facts)
-        if any(each._untold for each in self.chain()):
-            self.nest.turns.start(self._store_facts, self.blocking or not self.is_sealed)
+        if any(each._unstored_facts for each in self.chain()):
+            self._turns.start(self._store_facts, self.blocking or not self._is_sealed)
 
     def _store_facts(self, outbox: Outbox) -> None:
         for each in self.chain():
             try:
-                each._tell_facts(outbox)
+                each._store_own_facts(outbox)
             except JournalError:
-                if not self.is_sealed:  # once it is, the end follows, and carries the facts
+                if not self._is_sealed:  # otherwise the end follows, and carries the facts
                     raise
 
-    def _tell_facts(self, outbox: Outbox) -> None:
+    def _store_own_facts(self, outbox: Outbox) -> None:
         if self.may_hold and self.was_claimed:
-            for facts in self._untold.copy():
-                self._take(partial(self._lower_facts, facts), outbox)
-                self._untold.discard(facts)
+            for facts in self._unstored_facts.copy():
+                self._take(partial(self._lower_step, facts), outbox)
+                self._unstored_facts.discard(facts)
 
-    def _lower_facts(self, facts: CleanupFacts, stored: Stored) -> Step:
+    def _lower_step(self, facts: CleanupFacts, stored: Stored) -> Step:
         return machine.lower_facts(stored.record, self.claim, facts)
 
     # The end.
 
     async def end(self, raised: bool, kind: InterruptionKind, causes: tuple[Cause, ...]) -> None:
         """Record the end. If an exception cuts this short, it can be called again."""
-        self.is_sealed = self.has_ended = True
+        self._is_sealed = self.has_ended = True
         if not self.may_hold:
             return
         if self._inners:
             self.lower(UNRECLAIMED)
         if not self.blocking:
             self.recorder.follow(self.claim.token)
-        await self.nest.turns.take(partial(self._store_end, raised, kind, causes), self.blocking)
+        await self._turns.take(partial(self._store_end, raised, kind, causes), self.blocking)
 
     def _store_end(
         self, raised: bool, kind: InterruptionKind, causes: tuple[Cause, ...], outbox: Outbox
     ) -> None:
-        if self.may_hold and (not self._unsure or self._still_holds()):
+        if self.may_hold and (not self._is_unsure or self._still_holds()):
             ending = Ending(
                 raised=raised,
                 mark_stands=bool(self._marks),
                 cleanup=reduce(intersect, self._lowered.copy(), ALL_FACTS),
-                kind=self.kind or kind,
+                kind=self._kind or kind,
                 causes=causes,
-                doubted=self._doubted,
-                voidable=self._voidable,
-                returned=self.returned,
-                result=self.result,
-                category=self.category,
+                doubted=self._is_doubted,
+                voidable=self._is_voidable,
+                returned=self._has_returned,
+                result=self._result,
+                category=self._category,
             )
-            self._unsure = True
+            self._is_unsure = True
             event = self._take(lambda seen: machine.end(seen.record, self.claim, ending), outbox)
             self.has_completed = event is not None and event.name == "completed"
+            self.was_overruled = machine.overrules(self.last_record, self.claim, ending)
         self.may_hold = False
 
     def _still_holds(self) -> bool:
@@ -287,36 +356,31 @@ class Owner:
         return False
 
     @property
-    def lost_its_result(self) -> bool:
-        """A function under `once` returned, but it had been fenced and no mark stands."""
-        return self.returned and not (self.has_completed or self._marks)
-
-    @property
-    def left_quarantine(self) -> bool:
-        """Whether this attempt's end found its operation quarantined, or made it so."""
-        record = self._last_seen.record
-        is_ours = record.claim is not None and record.claim.token == self.claim.token
-        return is_ours and record.state is OperationState.QUARANTINED
+    def lost_its_success(self) -> bool:
+        """The block ended well after a fence, and nothing shows that its work was done."""
+        is_unproven = self._has_returned and not (self.has_completed or self._marks)
+        return is_unproven or self.was_overruled
 
     def leave(self) -> None:
         """Always last, also if the end was never recorded."""
         if self.is_inherited:
             return
-        self.is_sealed = self.has_ended = True
-        self.first_cause = None  # an exception would keep its frames
-        for outer in self.nest.outers:
+        self._is_sealed = self.has_ended = True
+        self.hidden_failure = None  # an exception would keep its frames
+        for outer in self._outers:
             if self.may_hold:
                 outer._lowered.add(NO_FACTS)
             outer._inners.discard(self)
 
     def is_abandoned(self) -> bool:
         """Whether an exception kept the gate's exit from running."""
-        # `async with` lets go of its exit before it awaits it, so only the seal shows that it runs.
-        return self._is_statement_over() and (self.blocking or not self.is_sealed)
+        # `async with` drops its exit method before it awaits the call. Its statement then looks
+        # over while the exit is running, and only the seal tells the two apart.
+        return self._is_statement_over() and (self.blocking or not self._is_sealed)
 
     def abandon(self) -> None:
-        """Nothing is known of the block's end."""
-        self._doubted = True
+        """Give the attempt up without an end, since nothing is known of how its block ended."""
+        self._is_doubted = True
         self.leave()
 
     # Shared.
@@ -330,10 +394,10 @@ class Owner:
         return event
 
     def _take_if_possible(self, step: Callable[[Stored], Step], outbox: Outbox) -> None:
-        with suppress(JournalError):  # what is in memory still reaches the attempt's end
+        with suppress(JournalError):
             self._take(step, outbox)
 
-    def _sealed(self) -> AttemptSealedError:
+    def _sealed_error(self) -> AttemptSealedError:
         why = "has ended, so no effect may begin in its context"
         if self.is_inherited:
             why = "belongs to the process that this one forked from"

@@ -15,6 +15,7 @@ class Plan(NamedTuple):
     lease_seconds: float | None
     watchers: tuple[Callable[[Any], Any], ...]
     under_once: bool = False
+    amendable: bool = False
 
 
 def check_identity(name: str, intent: str | None) -> None:

@@ -6,6 +6,9 @@ current in its thread for good, and every later one would nest inside it.
 
 A `with` statement looks `__exit__` up just before it enters, and holds what it got until it is
 over, however it ends. So each lookup here gives a new object, and a weak reference watches it.
+
+This relies on reference counting, which frees that object as soon as the statement drops it. An
+interpreter without it would notice such an exit only after its next garbage collection.
 """
 
 import threading

@@ -2,19 +2,20 @@
 
 import inspect
 from collections.abc import Callable
-from functools import partial
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any, NamedTuple, TypeVar
 
 from ... import Cause
-from .._core.model import OperationState
+from .._core import machine
+from .._core.model import OperationState, Record
 from .._errors import AlreadyCompletedError, JournalError, QuarantinedError
 from .._live import raised
 from .._live.attempt import Attempt, Watcher, owner_of
 from .._live.gate import Gate, latest_owner
+from .._live.owner import Owner
 from .._live.plan import Plan, check_identity
-from .._reconcile import Reconciled, reconcile
-from .._recorder import Recorder, logger
+from .._reconcile import Question, Reconciled, find_result, reconcile
+from .._recorder import Recorder, Source, logger
 from .._snapshot import Found
 from .results import Form
 
@@ -26,9 +27,10 @@ _UNFINISHED = (GeneratorType, AsyncGeneratorType, CoroutineType)
 class Options(NamedTuple):
     """What the decorator was given."""
 
-    recorder: Recorder
-    name: Callable[..., str]
-    intent: Callable[..., str | None] | None
+    source: Source
+    name: Any
+    intent: Any
+    amendable: bool
     watchers: tuple[Watcher, ...]
     lease_seconds: float | None
     find: Callable[..., Any] | None
@@ -39,13 +41,20 @@ class Call:
     """A wrapper enters `gate`, and gives `keep` the function's result or `handle` its error."""
 
     def __init__(
-        self, options: Options, form: Form, arguments: tuple[Any, ...], keywords: dict[str, Any]
+        self,
+        options: Options,
+        form: Form,
+        recorder: Recorder,
+        arguments: tuple[Any, ...],
+        keywords: dict[str, Any],
     ) -> None:
         self._name = options.name(*arguments, **keywords)
-        intent = options.intent(*arguments, **keywords) if options.intent else None
+        self._intent = intent = options.intent(*arguments, **keywords) if options.intent else None
         check_identity(self._name, intent)
-        plan = Plan(self._name, intent, None, options.lease_seconds, options.watchers, True)
-        self.gate = Gate(options.recorder, plan)
+        lease, watchers = options.lease_seconds, options.watchers
+        plan = Plan(self._name, intent, None, lease, watchers, True, options.amendable)
+        self.gate = Gate(recorder, plan)
+        self._recorder = recorder
         self.answer: Found[Any] | None = None
         self._options = options
         self._form = form
@@ -62,17 +71,17 @@ class Call:
                 f"once: the function returned a {type(result).__name__}, whose work would run "
                 "outside the attempt; await it, or put `once` on the function that does the work"
             )
-        owner.result, owner.returned = self._as_receipt(result), True
+        owner.note_return(self._as_receipt(result))
         return result
 
     async def handle(self, error: Exception, blocking: bool) -> bool:
         """False if the error stands. Otherwise return `answer`, or without one, enter again."""
         owner = latest_owner(self.gate)
         if owner is not None and owner.was_claimed:
-            if owner.left_quarantine and not raised.asks_to_stop(error):
-                await self._after_own_failure(error, blocking)
+            if not raised.asks_to_stop(error):
+                await self._after_own_failure(owner, error, blocking)
         elif isinstance(error, AlreadyCompletedError):
-            self.answer = self._from_receipt(error.receipt)
+            await self._replay(error.receipt, error, blocking)
         elif isinstance(error, QuarantinedError):
             return await self._after_refusal(error, blocking)
         return self.answer is not None
@@ -85,28 +94,50 @@ class Call:
         except Exception as failure:
             self._note_failure(refusal, failure)
             return False
-        return stored.record.state is not OperationState.QUARANTINED
+        record = stored.record
+        return record.state is not OperationState.QUARANTINED or not self._is_mine(record)
 
-    async def _after_own_failure(self, error: Exception, blocking: bool) -> None:
-        try:
-            stored, self.answer, _ = await self._reconcile(blocking)
-        except Exception as failure:
-            self._note_failure(error, failure)
+    async def _after_own_failure(self, owner: Owner, error: Exception, blocking: bool) -> None:
+        record = owner.last_record
+        if record.state is OperationState.QUARANTINED and machine.is_latest(record, owner.claim):
+            try:
+                stored, self.answer, _ = await self._reconcile(blocking)
+            except Exception as failure:
+                self._note_failure(error, failure)
+                return
+            record = stored.record
+        elif not owner.was_overruled:  # otherwise, whoever asked `void` has moved the record on
             return
-        if stored.record.state is OperationState.READY:
+        if record.state is OperationState.READY:
             raised.note_freed(error)
-        elif stored.record.state is OperationState.COMPLETED and self.answer is None:
-            self.answer = self._from_receipt(stored.record.receipt)
+        elif record.state is OperationState.COMPLETED and self._is_mine(record) and not self.answer:
+            await self._replay(record.receipt, error, blocking)
+
+    async def _replay(self, receipt: str | None, error: Exception, blocking: bool) -> None:
+        """Answer with the stored result. If that is of no use, the outside system may have it."""
+        self.answer = self._from_receipt(receipt)
+        if self.answer is None:
+            try:
+                self.answer = await find_result(self._recorder, self._question(), blocking)
+            except Exception as failure:
+                self._note_failure(error, failure)
 
     async def _reconcile(self, blocking: bool) -> Reconciled:
+        result = await reconcile(self._recorder, self._question(), blocking)
+        # A void fails an expired owner's request, so that owner may end while the hooks run. It
+        # ends only once, so one more try is enough.
+        if result.was_overtaken and result.stored.record.state is OperationState.QUARANTINED:
+            return await reconcile(self._recorder, self._question(), blocking)
+        return result
+
+    def _question(self) -> Question:
         options = self._options
         find, void = self._with_arguments(options.find), self._with_arguments(options.void)
-        ask = partial(reconcile, options.recorder, self._name, find, void, self._as_receipt)
-        result = await ask(blocking)
-        # An expired owner may end meanwhile, since a void fails its request. It ends only once.
-        if result.was_overtaken and result.stored.record.state is OperationState.QUARANTINED:
-            return await ask(blocking)
-        return result
+        return Question(self._name, self._is_mine, find, void, self._as_receipt)
+
+    def _is_mine(self, record: Record) -> bool:
+        """An amendable operation may have moved on to other content since this call saw it."""
+        return machine.has_intent(record, self._intent)
 
     def _with_arguments(self, hook: Callable[..., Any] | None) -> Callable[[Any], Any] | None:
         if hook is None:
@@ -136,7 +167,7 @@ class Call:
             return None
 
     def _in_words(self, failure: Exception) -> str:
-        cause = Cause.from_exception(failure, describe=self._options.recorder.describe)
+        cause = Cause.from_exception(failure, describe=self._recorder.describe)
         message = "" if cause.message is None else f" {cause.message!r}"
         return f"{cause.name}{message} at {cause.stack[-1]}"
 

@@ -9,6 +9,7 @@ from typing import Any
 from ..._checks import wrong_type
 from .._live.plan import check_watchers
 from .._reconcile import check_hooks
+from .._recorder import Recorder, Source
 from .._threads import run_blocking
 from .call import Call, Options
 from .results import Converter, Form, form_of
@@ -40,25 +41,31 @@ def _decorate(
     with suppress(NameError):  # a method may return its own class: the first call tries again
         form()
     wrap = _wrap_async if is_async else _wrap
-    return wraps(function)(wrap(function, partial(_begin, options, form)))
+    return wraps(function)(wrap(function, options.source, partial(_begin, options, form)))
 
 
 def _begin(
-    options: Options, form: Callable[[], Form], arguments: tuple[Any, ...], keywords: dict[str, Any]
+    options: Options,
+    form: Callable[[], Form],
+    recorder: Recorder,
+    arguments: tuple[Any, ...],
+    keywords: dict[str, Any],
 ) -> Call:
     try:
         known_form = form()
     except NameError as error:
         raise TypeError(f"once: cannot read the function's return type: {error}") from None
-    return Call(options, known_form, arguments, keywords)
+    return Call(options, known_form, recorder, arguments, keywords)
 
 
 # Each loop goes round again only to enter an operation that reconciling has just moved on.
 
 
-def _wrap(function: Callable[..., Any], begin: Callable[..., Call]) -> Callable[..., Any]:
+def _wrap(
+    function: Callable[..., Any], source: Source, begin: Callable[..., Call]
+) -> Callable[..., Any]:
     def wrapper(*arguments: Any, **keywords: Any) -> Any:
-        call = begin(arguments, keywords)
+        call = begin(source.current(), arguments, keywords)
         while call.answer is None:
             try:
                 with call.gate as attempt:
@@ -71,9 +78,11 @@ def _wrap(function: Callable[..., Any], begin: Callable[..., Call]) -> Callable[
     return wrapper
 
 
-def _wrap_async(function: Callable[..., Any], begin: Callable[..., Call]) -> Callable[..., Any]:
+def _wrap_async(
+    function: Callable[..., Any], source: Source, begin: Callable[..., Call]
+) -> Callable[..., Any]:
     async def wrapper(*arguments: Any, **keywords: Any) -> Any:
-        call = begin(arguments, keywords)
+        call = begin(await source.acurrent(), arguments, keywords)
         while call.answer is None:
             try:
                 async with call.gate as attempt:

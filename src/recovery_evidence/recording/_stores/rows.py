@@ -86,7 +86,9 @@ def details_of(record: Record) -> str | None:
         "promised_facts": None if facts == ALL_FACTS else attrs.asdict(facts),
         "voidable": record.voidable,
         "held_by": record.held_by,
-        "voided_tokens": record.voided_tokens,
+        # A worker of release 0.2 drops keys that it does not know, but keeps this list. No token
+        # is negative, so a suspect one is stored as its complement, which that worker ignores.
+        "voided_tokens": [*record.voided_tokens, *(~token for token in record.suspect_tokens)],
     }
     if not any(details.values()):
         return None
@@ -111,7 +113,7 @@ def _to_record(row: Row) -> Record:
         claim = claim._replace(host=host, pid=pid, lease_seconds=lease)
     details = json.loads(row["details"] or "{}")
     check_type("details", details, dict)
-    facts = details.get("promised_facts")
+    facts, tokens = details.get("promised_facts"), details.get("voided_tokens", ())
     record = Record(
         state=OperationState(row["state"]),
         claim=claim,
@@ -123,7 +125,8 @@ def _to_record(row: Row) -> Record:
         promised_facts=ALL_FACTS if facts is None else CleanupFacts(**facts),
         voidable=details.get("voidable") is True,
         held_by=details.get("held_by"),
-        voided_tokens=tuple(details.get("voided_tokens", ())),
+        voided_tokens=tuple(token for token in tokens if token >= 0),
+        suspect_tokens=tuple(~token for token in tokens if token < 0),
     )
     _check_consistent(record)
     return record

@@ -1,46 +1,28 @@
-"""The attempts around an attempt, and the one lock under which all of them write.
+"""The lock under which nested attempts write, one turn at a time.
 
-A mark counts for every attempt around its own, and must land before any of them ends or not at
-all. So the writes of a nest take turns. A turn can wait long for a journal, and under `async with`
-it runs in a thread. Nothing on an event loop ever takes the lock while a durable journal is in it.
+A mark counts for every attempt around its own. It has to reach all their journals before any of
+them ends, or reach none. So attempts that are nested in each other share one lock, and each piece
+of work under that lock is called a turn.
+
+A turn can wait long for a journal, so under `async with` it runs in one of the journal's threads.
+The exceptions are the calls that cannot be awaited: `begin_effect`, `set_receipt`, and `report`
+under a lease. They take the lock where they are called, also on an event loop.
 """
 
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
-from ..._bounds import MAX_LOCK_WAIT_SECONDS, MAX_NESTING
+from ..._bounds import MAX_LOCK_WAIT_SECONDS
 from ..._locking import locked
 from .. import _process
-from .._errors import AttemptRefusedError
 from .._recorder import Outbox
 from .._threads import Threads, on_event_loop, outlast
-
-if TYPE_CHECKING:
-    from .owner import Owner
 
 _T = TypeVar("_T")
 
 Turn = Callable[[Outbox], _T]
-
-
-class Nest:
-    """One attempt's place in its nest."""
-
-    def __init__(self, name: str, outer: "Owner | None", threads: Threads | None) -> None:
-        self.outers = () if outer is None else outer.nest.chain(outer)
-        if len(self.outers) >= MAX_NESTING:
-            raise AttemptRefusedError(f"attempts nest at most {MAX_NESTING} deep", name)
-        self.turns: Turns = self.outers[-1].nest.turns if self.outers else Turns()
-        self.turns.threads = threads or self.turns.threads
-
-    def chain(self, innermost: "Owner") -> "list[Owner]":
-        """The attempts that a mark of this one counts for, outermost first.
-
-        A completed one never runs again, so work that outlives it owes it nothing.
-        """
-        return [each for each in (*self.outers, innermost) if not each.has_completed]
 
 
 class Turns:
@@ -52,7 +34,11 @@ class Turns:
         self._lock = threading.RLock()
         self._last_queued: threading.Event | None = None  # set once that turn is over
 
-    async def take(self, turn: Turn[_T], blocking: bool) -> _T:
+    def use_threads(self, threads: Threads | None) -> None:
+        """An attempt has joined. If its journal is durable, async turns run in these threads."""
+        self.threads = threads or self.threads
+
+    async def take(self, turn: Turn[_T], blocking: bool, *, droppable: bool = False) -> _T:
         if self._pid != _process.pid:
             self._forget_parent()
         if blocking or self.threads is None or not on_event_loop():
