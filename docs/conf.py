@@ -67,7 +67,20 @@ def _show_state_diagrams_as_tables(app, page, source):
     source[0] = re.sub(r"```mermaid\nstateDiagram-v2\n(.*?)```", table, source[0], flags=re.DOTALL)
 
 
+def _link_the_index_to_the_reference(app, page, source):
+    """In api.md, each section is a module, and its table lists that module's names."""
+    if page != "api":
+        return
+    intro, *sections = re.split(r"(?=^## )", source[0], flags=re.MULTILINE)
+    source[0] = intro
+    for section in sections:
+        heading, _, table = section.partition("\n")
+        module = heading.strip("#` ")
+        source[0] += heading + "\n" + re.sub(r"`(.+?)`", rf"{{py:obj}}`\1 <{module}.\1>`", table)
+
+
 def setup(app):
+    app.connect("source-read", _link_the_index_to_the_reference)
     app.connect("source-read", _add_table_of_contents)
     app.connect("source-read", _show_state_diagrams_as_tables)
     app.connect("autodoc-process-signature", _hide_private_constructors)

@@ -1,10 +1,13 @@
 import os
 import re
+import socket
+import threading
+from http.client import HTTPConnection
 
 import pytest
 
 from tests.support import ROOT, python
-from tests.support.docs import BLOCK, REQUIRES, used_by
+from tests.support.docs import BLOCK, REQUIRES, run_block, used_by
 
 PAGES = {
     page: page.read_text(encoding="utf-8") for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
@@ -21,15 +24,43 @@ def test_python_blocks_run(page, tmp_path, request):
     assert result.returncode == 0, result.stderr
 
 
-def test_links_lead_somewhere():
+def anchors_of(text):
+    headings = re.findall(r"^#+ (.*)", BLOCK.sub("", text), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
+
+
+def test_every_link_in_the_pages_leads_to_a_file_and_heading():
     for page, text in PAGES.items():
         for link in re.findall(r"\]\(([^)]+)\)", BLOCK.sub("", text)):
             name, _, anchor = link.partition("#")
             target = (page.parent / name).resolve() if name else page
             assert target.exists(), (page, link)
             if anchor:
-                headings = re.findall(r"^#+ (.*)", PAGES[target], re.MULTILINE)
-                assert anchor in [each.lower().replace(" ", "-") for each in headings], (page, link)
+                assert anchor in anchors_of(PAGES[target]), (page, link)
+
+
+def test_the_rules_loop_retries_a_refused_connection_and_never_a_sent_request():
+    names, connects, requests = {}, [], []
+    run_block("rule.md", "RENDERER_CRASH", names)
+    run_block("rule.md", "def post(", names)
+
+    def hang_up_on_the_first_request():
+        with listener.accept()[0] as connection:
+            requests.append(connection.recv(1024))
+
+    class ListensFromTheSecondTry(HTTPConnection):
+        def connect(self):
+            connects.append(self)
+            if len(connects) == 2:
+                listener.listen()
+                threading.Thread(target=hang_up_on_the_first_request, daemon=True).start()
+            super().connect()
+
+    names["HTTPConnection"] = ListensFromTheSecondTry
+    with socket.socket() as listener, pytest.raises(ConnectionError):
+        listener.bind(("127.0.0.1", 0))
+        names["post"](f"http://127.0.0.1:{listener.getsockname()[1]}/pay", b"order=17")
+    assert (len(connects), len(requests)) == (2, 1)
 
 
 def test_the_naive_loop_charges_twice_and_the_evidence_loop_once():
