@@ -8,6 +8,7 @@ beyond that, such as a table of contents, is added here while it reads them.
 
 import re
 import tomllib
+from enum import Enum
 from pathlib import Path
 
 _HERE = Path(__file__).parent
@@ -24,7 +25,7 @@ add_module_names = False
 autodoc_member_order = "groupwise"
 autodoc_typehints = "description"
 autodoc_typehints_description_target = "documented_params"
-autodoc_default_options = {"members": True, "show-inheritance": False}
+autodoc_default_options = {"members": True}
 napoleon_use_ivar = True
 napoleon_numpy_docstring = False
 python_use_unqualified_type_names = True
@@ -40,20 +41,25 @@ _MADE_BY_THE_LIBRARY = re.compile(r"Attempt|Mark|Operation|Gate|Journal|\w+Watch
 
 
 def _hide_private_constructors(app, what, name, value, options, signature, returns):
-    if what == "class" and _MADE_BY_THE_LIBRARY.fullmatch(value.__name__):
+    if what == "class" and (
+        _MADE_BY_THE_LIBRARY.fullmatch(value.__name__) or issubclass(value, Enum)
+    ):
         return "", None
     return None
+
+
+def _hidden_toctree(*lines):
+    return "\n".join(["", "```{toctree}", ":hidden:", *lines, "```", ""])
 
 
 def _add_table_of_contents(app, page, source):
     """The sidebar repeats the lists of index.md. A page that is not listed there is a warning."""
     if page != "index":
         return
-    for section in source[0].split("\n## ")[1:]:
+    for section in re.split(r"\n##+ ", source[0])[1:]:
         caption = section.partition("\n")[0]
         pages = re.findall(r"^(?:-|\d+\.) \[[^]]+\]\(([\w/-]+)\.md\)", section, re.MULTILINE)
-        entries = "\n".join("api\nreference/*" if each == "api" else each for each in pages)
-        source[0] += f"\n```{{toctree}}\n:caption: {caption}\n:hidden:\n:glob:\n{entries}\n```\n"
+        source[0] += _hidden_toctree(f":caption: {caption}", *pages)
 
 
 def _show_state_diagrams_as_tables(app, page, source):
@@ -72,7 +78,7 @@ def _link_the_index_to_the_reference(app, page, source):
     if page != "api":
         return
     intro, *sections = re.split(r"(?=^## )", source[0], flags=re.MULTILINE)
-    source[0] = intro
+    source[0] = intro + _hidden_toctree(":glob:", "reference/*")
     for section in sections:
         heading, _, table = section.partition("\n")
         module = heading.strip("#` ")

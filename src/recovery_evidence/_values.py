@@ -119,7 +119,7 @@ def intent_digest(data: bytes) -> str:
         data: The content. Leave out whatever changes between tries, such as a timestamp.
 
     Returns:
-        `"sha256:"` followed by 64 lower-case hex digits.
+        The prefix `sha256`, a colon, and 64 lower-case hex digits.
 
     Raises:
         TypeError: `data` is not `bytes`.
