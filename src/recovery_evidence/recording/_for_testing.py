@@ -1,16 +1,23 @@
-"""A worker whose death can be staged inside one process. Only `testing` may use it."""
+"""Ends the attempts of a worker that a check has killed. Only `testing` may use it.
+
+`Worker` stages a death inside one process. The functions below it are for a real kill of a fork.
+"""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
+import os
+import pickle
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from contextvars import ContextVar
 from functools import partial
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 from .. import InterruptionKind
+from . import _context
 from ._context import before_step
 from ._core import machine
 from ._core.facts import ALL_FACTS
-from ._core.model import OperationState, Step, Stored
+from ._core.model import OperationState, Record, Step, Stored
 from ._live.attempt import surrounding_owner
 from ._recorder import Recorder
 
@@ -50,7 +57,7 @@ class Worker:
         """Do as a supervisor that saw it die, and say whether anything was left running."""
         touched, self._touched = self._touched, {}
         changes = [
-            recorder.take(name, partial(_end, name, earlier))
+            recorder.take(name, partial(_end_if_newer, name, earlier))
             for (recorder, name), earlier in touched.items()
         ]
         return any(event for _, event in changes)
@@ -67,11 +74,64 @@ class Worker:
             raise Death
 
 
-def _end(name: str, earlier_token: int | None, stored: Stored) -> Step:
-    record, claim = stored.record, stored.record.claim
-    if record.state is not OperationState.RUNNING or claim is None or claim.token == earlier_token:
+class Touched(NamedTuple):
+    """An operation on which a process was about to take a step."""
+
+    pickled_store: bytes  # it may hold a password, so it goes only from a fork to its parent
+    name: str
+    pid: int
+
+
+def report_touched_operations(report: Callable[[Touched], None]) -> None:
+    """Report each operation of a durable journal before its first step. Call it only in a fork."""
+    reported: set[tuple[str, str, int]] = set()
+
+    def report_once(recorder: Recorder, name: str) -> None:
+        if (key := (recorder.location, name, os.getpid())) not in reported:
+            store = recorder._store
+            try:
+                # A PostgreSQL store refuses to be pickled, and offers a way to open it again.
+                pickled_store = pickle.dumps(getattr(store, "reopen", store))
+            except TypeError:  # a journal in memory, which dies with the fork
+                return
+            report(Touched(pickled_store, name, os.getpid()))
+            reported.add(key)
+
+    # As the default of a new variable, the hook also reaches threads that copy no context.
+    _context.before_step = ContextVar(before_step.name, default=report_once)
+
+
+def end_attempts(operations: Sequence[Touched]) -> bool:
+    """End what these dead processes left running, and say whether there was anything."""
+    has_ended_any = False
+    for pickled_store in {each.pickled_store for each in operations}:
+        store = pickle.loads(pickled_store)
+        with closing(Recorder(store() if callable(store) else store, None, None)) as recorder:
+            for each in operations:
+                if each.pickled_store == pickled_store:
+                    _, event = recorder.take(each.name, partial(_end_if_held_by, each))
+                    has_ended_any |= event is not None
+    return has_ended_any
+
+
+def _end_if_newer(name: str, earlier_token: int | None, stored: Stored) -> Step:
+    claim = stored.record.claim
+    is_newer = claim is not None and claim.token != earlier_token
+    return _end(name, stored.record) if is_newer else (stored.record, None)
+
+
+def _end_if_held_by(touched: Touched, stored: Stored) -> Step:
+    claim = stored.record.claim
+    is_theirs = claim is not None and claim.pid == touched.pid
+    return _end(touched.name, stored.record) if is_theirs else (stored.record, None)
+
+
+def _end(name: str, record: Record) -> Step:
+    """End a running attempt's lease at once. Without one, recover it as its supervisor would."""
+    claim = record.claim
+    if record.state is not OperationState.RUNNING or claim is None:
         return record, None
     if claim.lease_seconds is not None:
         return machine.expire(record, math.inf)
-    kind, note = InterruptionKind.PROCESS_EXIT, "check_at_most_once staged its owner's death"
+    kind, note = InterruptionKind.PROCESS_EXIT, "a check staged its owner's death"
     return machine.recover(record, name, claim.number, kind, ALL_FACTS, note)

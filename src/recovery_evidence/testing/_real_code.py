@@ -1,0 +1,165 @@
+"""The two checks that run real code, on real sockets and with real kills."""
+
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from .._checks import check_int, check_type, wrong_type
+from ._sockets.engine import run_check
+from ._sockets.http.provider import make_provider
+from ._sockets.listener import check_loopback
+from ._sockets.report import Report
+from ._sockets.tcp import TcpProtocol
+
+__tracebackhide__ = True  # pytest then shows the report, and not the source of this file
+
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+
+
+def check_http(
+    run: Callable[[Any], object],
+    provider: str | Callable[[Any], object] | None = None,
+    *,
+    harmless: Callable[[Any], object] | None = None,
+    idempotency_key: str | None = None,
+    commits: Callable[[str], int | Mapping[Any, int]] | None = None,
+    crashes: bool = False,
+    only: str | None = None,
+) -> Report:
+    """Test that code which sends HTTP requests neither repeats nor loses its work under faults.
+
+    The check puts a loopback server in front of your fake provider, and calls `run` once for each
+    case. In each case, one write meets one fault, such as a reset after the provider has committed
+    it. A write is any request but GET, HEAD or OPTIONS. It commits if the provider answers it with
+    a status below 400. The code under test need not use this library.
+
+    Two laws must hold. Nothing commits more often than in a clean run, which is one with no fault.
+    And if `run` returns, nothing has committed less often. To give up, `run` raises.
+
+    Args:
+        run: The code under test, sync or async. It gets a `service`, whose `url` is the base URL to
+            call. `service.name` is new in each case, so use it as the id of the work.
+        provider: Your fake. It is a base URL on loopback, or a function of the request that gives a
+            JSON value or `(status, value)`. The request has `method`, `path`, `query`, `headers`
+            and `body`, which is bytes. Without a fake, each request gets `200 {}`.
+        harmless: A function of the request that is true for those that may safely be repeated,
+            such as a login. They meet no fault, and are not counted.
+        idempotency_key: The name of a header that the real provider honours. The fake is then asked
+            once for each key, and its answer is replayed. The same key on another request gets 422.
+        commits: Your own count, in place of the count for each method and path. It takes a case's
+            name, and gives a number, or a mapping from each effect to its number.
+        crashes: Also kill the worker before and after each commit, and call `run` again after
+            every ending, as a queue would. Each call then runs in a fork of its own, so `run` must
+            open its own connections and threads.
+        only: The text of one case, copied from a failure, to replay that case alone.
+
+    Returns:
+        How many cases were tried, and in how many `run` returned.
+
+    Raises:
+        AssertionError: A law was broken, or `run` could not be checked, as when it hangs or fails
+            with no fault. The text says what happened and what to try.
+        TypeError: An argument has the wrong type, or an event loop is running in this thread.
+        ValueError: `provider` is not on loopback, `only` names no case, or `crashes` is set on a
+            platform without `fork`.
+
+    An error in `provider`, `harmless` or `commits` is raised as it is.
+
+    Example:
+        >>> from urllib.request import urlopen
+        >>> from recovery_evidence import testing
+        >>> def charge_with_a_retry(service):
+        ...     try:
+        ...         urlopen(f"{service.url}/charges", service.name.encode(), timeout=10).close()
+        ...     except OSError:
+        ...         urlopen(f"{service.url}/charges", service.name.encode(), timeout=10).close()
+        >>> testing.check_http(charge_with_a_retry, only="POST /charges: reset after the commit")
+        Traceback (most recent call last):
+        AssertionError: check_http: 1 of 1 case failed, in 1 way.
+        <BLANKLINE>
+        1. POST /charges was committed twice, but a run without a fault commits it once.
+        ...
+    """
+    # These need h11, and the rest of this package works without it.
+    from ._sockets.http.protocol import HttpProtocol
+    from ._sockets.http.server import Options
+
+    for field, hook in (("harmless", harmless), ("commits", commits)):
+        if hook is not None and not callable(hook):
+            wrong_type(field, hook, "a function")
+    if idempotency_key is not None:
+        check_type("idempotency_key", idempotency_key, str)
+        if not _HEADER_NAME.fullmatch(idempotency_key):
+            raise ValueError("idempotency_key: expected a header's name, such as 'Idempotency-Key'")
+    options = Options(make_provider(provider), harmless, idempotency_key, commits is not None)
+    return run_check(HttpProtocol(options), run, commits, crashes, only)
+
+
+def check_tcp(
+    run: Callable[[Any], object],
+    address: tuple[str, int],
+    *,
+    commits: Callable[[str], int | Mapping[Any, int]],
+    crashes: bool = False,
+    only: str | None = None,
+) -> Report:
+    """Test that a client of any TCP protocol neither repeats nor loses its work under faults.
+
+    The check relays between `run` and your own server, such as Redis, SMTP or PostgreSQL. A turn is
+    all that the client sends before the server next speaks. In each case, one turn is cut before
+    the server gets it, or is cut or left in silence after the server has answered. The laws are
+    those of `check_http`.
+
+    Args:
+        run: The code under test, sync or async. It gets a `service`, and connects to the host and
+            port in `service.address`. `service.name` is new in each case, so use it as the id of
+            the work.
+        address: The host and port of your server, which must be on loopback.
+        commits: A function that takes a case's name, and asks the server how often that work took
+            effect. It gives a number, or a mapping from each effect to its number.
+        crashes: Also kill the worker before and after each turn, and call `run` again after every
+            ending, as a queue would. Each call then runs in a fork of its own, so `run` must open
+            its own connections and threads.
+        only: The text of one case, copied from a failure, to replay that case alone.
+
+    Returns:
+        How many cases were tried, and in how many `run` returned.
+
+    Raises:
+        AssertionError: A law was broken, or `run` could not be checked, as when it hangs or fails
+            with no fault. The text says what happened and what to try.
+        TypeError: An argument has the wrong type, or an event loop is running in this thread.
+        ValueError: `address` is not on loopback, `only` names no case, or `crashes` is set on a
+            platform without `fork`.
+        OSError: Nothing listens at `address`.
+
+    An error in `commits` is raised as it is.
+
+    Example:
+        >>> import socket, socketserver, threading
+        >>> from recovery_evidence import testing
+        >>> orders = []
+        >>> class Shop(socketserver.StreamRequestHandler):
+        ...     def handle(self):
+        ...         orders.append(self.rfile.readline().decode().strip())
+        ...         self.wfile.write(b"!")
+        >>> def order(service):
+        ...     with socket.create_connection(service.address, timeout=10) as connection:
+        ...         connection.sendall(f"{service.name}\\n".encode())
+        ...         if not connection.recv(1):
+        ...             raise ConnectionError("the shop did not answer")
+        >>> with socketserver.TCPServer(("127.0.0.1", 0), Shop) as shop:
+        ...     threading.Thread(target=shop.serve_forever).start()
+        ...     case = "turn 1: cut after the server has answered"
+        ...     testing.check_tcp(order, shop.server_address, commits=orders.count, only=case)
+        ...     shop.shutdown()
+        Report(cases=1, finished=0)
+    """
+    if not isinstance(address, tuple) or len(address) != 2:
+        wrong_type("address", address, "a tuple of a host and a port")
+    check_type("address's host", address[0], str)
+    check_int("address's port", address[1], 1, 65535)
+    check_loopback("address", address[0])
+    if not callable(commits):
+        wrong_type("commits", commits, "a function")
+    return run_check(TcpProtocol(address), run, commits, crashes, only)

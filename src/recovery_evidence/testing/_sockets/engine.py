@@ -1,0 +1,277 @@
+"""The course of a check, whatever its protocol.
+
+A first run warms up caches. Two clean runs then show what the code sends and commits when nothing
+goes wrong. From those the protocol draws up a script for each case, and each case is held to the
+laws in `laws.py`.
+"""
+
+import logging
+import os
+import time
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Generic, TypeVar
+
+from ..._checks import check_type, wrong_type
+from ...recording._threads import on_event_loop
+from .. import _limits
+from . import laws, report
+from .case import Case, How
+from .faults import Action, Script
+from .forked import ForkingWorker
+from .in_process import InProcessWorker, Run
+from .laws import Breach, Commits, Counts
+from .listener import Listener, Port
+from .report import Report
+from .text import first_few
+
+__tracebackhide__ = True  # pytest then shows the report, and not the source of this file
+
+_C = TypeVar("_C", bound=Case)
+
+# How a client's bytes fall into turns can depend on timing, so a case may miss its target.
+_TRIES_TO_FIRE = 3
+
+_USE_THE_NAME = (
+    "Each case must be new work, so make the order's id, the operation's name and any idempotency "
+    "key from service.name."
+)
+
+
+class Protocol(Generic[_C]):
+    """What `check_http` and `check_tcp` each supply."""
+
+    check: str  # the name of the public function
+    why_nothing_commits: str
+
+    def service(self, address: tuple[str, int], name: str) -> object:
+        """The argument of `run`."""
+        raise NotImplementedError
+
+    def new_case(self, script: Script | None) -> _C:
+        raise NotImplementedError
+
+    def learn(self, first: _C, second: _C) -> list[Script]:
+        """Draw up every script from two clean runs. It may halt the second."""
+        raise NotImplementedError
+
+    def count(self, case: _C) -> Counts:
+        """The protocol's own count of commits, for a caller who passes no `commits`."""
+        raise NotImplementedError
+
+    def effect_of(self, script: Script) -> str:
+        """The key under which `count` has the commits of the script's target."""
+        raise NotImplementedError
+
+
+class _Halted(Exception):
+    """The check cannot go on after this case."""
+
+    def __init__(self, reason: str, case: Case) -> None:
+        self.reason, self.case = reason, case
+
+
+def run_check(
+    protocol: Protocol[_C], run: Run, commits: Commits | None, crashes: bool, only: str | None
+) -> Report:
+    _check_arguments(protocol.check, run, crashes, only)
+    worker_class = ForkingWorker if crashes else InProcessWorker
+    with _journal_warnings_hidden(), Port() as port, worker_class(run, port.address) as worker:
+        engine = _Engine(protocol, worker, port.address, commits, crashes)
+        try:
+            engine.try_cases(only)
+        except _Halted as error:
+            halt: _Halted | None = error
+        else:
+            halt = None
+
+    failures = []
+    if engine.breaches:
+        failures.append(
+            report.describe_breaches(protocol.check, engine.breaches, len(engine.tried))
+        )
+    if halt is not None:
+        failures.append(report.describe_halt(protocol.check, halt.reason, halt.case))
+    if failures:
+        cause = halt.case.endings[-1].error if halt else None
+        raise AssertionError("\n\n".join(failures)) from cause
+    if any(case.was_outwaited for case in engine.tried):
+        warnings.warn(
+            f"{protocol.check}: the client outwaited {_limits.MAX_SILENCE_SECONDS:g} seconds of "
+            "silence, so what your code does after a timeout went untried. Give the client a "
+            "shorter timeout in this test.",
+            stacklevel=3,
+        )
+    finished = [any(each.how is How.RETURNED for each in case.endings) for case in engine.tried]
+    return Report(cases=len(finished), finished=sum(finished))
+
+
+def _check_arguments(check: str, run: Run, crashes: bool, only: str | None) -> None:
+    if not callable(run):
+        wrong_type("run", run, "a function")
+    check_type("crashes", crashes, bool)
+    if only is not None:
+        check_type("only", only, str)
+    if crashes and not hasattr(os, "fork"):
+        raise ValueError("crashes: this platform has no os.fork, so leave crashes=True out")
+    if on_event_loop():
+        raise TypeError(
+            f"{check} cannot be called inside a running event loop. Call it from a plain `def` "
+            "test. `run` itself may still be async."
+        )
+
+
+@contextmanager
+def _journal_warnings_hidden() -> Iterator[None]:
+    """A check causes quarantines on purpose. The errors of the caller's own hooks still show."""
+
+    def is_shown(record: logging.LogRecord) -> bool:
+        return record.levelno != logging.WARNING
+
+    logger = logging.getLogger("recovery_evidence")
+    logger.addFilter(is_shown)
+    try:
+        yield
+    finally:
+        logger.removeFilter(is_shown)
+
+
+class _Engine(Generic[_C]):
+    def __init__(
+        self,
+        protocol: Protocol[_C],
+        worker: ForkingWorker | InProcessWorker,
+        address: tuple[str, int],
+        commits: Commits | None,
+        crashes: bool,
+    ) -> None:
+        self.tried: list[Case] = []
+        self.breaches: list[Breach] = []
+        self._protocol = protocol
+        self._worker = worker
+        self._address = address
+        self._commits = commits
+        self._crashes = crashes
+        self._expected: Counts = {}
+
+    def try_cases(self, only: str | None) -> None:
+        for script in self._select(self._learn(), only):
+            for _ in range(_TRIES_TO_FIRE):
+                case = self._protocol.new_case(script)
+                self._call(case)
+                if script is None or case.has_fired:
+                    self._judge(case)
+                    break
+            else:
+                if script is not None and not script.is_optional:
+                    raise _Halted(
+                        f"the fault never fired, because run did not get as far as "
+                        f"{script.target}, as the clean runs did. Make it send the same in every "
+                        f"case. {_USE_THE_NAME}",
+                        case,
+                    )
+
+    def _learn(self) -> list[Script]:
+        self._call(self._protocol.new_case(None))
+        first, first_counts = self._run_clean()
+        second, second_counts = self._run_clean()
+        scripts = self._protocol.learn(first, second)
+        if second.halt_reason is not None:
+            raise _Halted(second.halt_reason, second)
+        if self._commits is None:
+            first_counts, second_counts = self._count(first), self._count(second)
+        if not first_counts or not scripts:
+            why = self._protocol.why_nothing_commits
+            raise _Halted(
+                f"run committed nothing, even with no fault. {why} {_USE_THE_NAME}", first
+            )
+        if first_counts != second_counts:
+            raise _Halted(
+                "two runs with no fault did not commit the same, so there is no count to expect. "
+                f"{_USE_THE_NAME} If you pass commits=, count only the effects of that name.",
+                second,
+            )
+        self._expected = first_counts
+        return scripts
+
+    def _run_clean(self) -> tuple[_C, Counts]:
+        """The caller's count is taken at once, before the next run can add to it."""
+        case = self._protocol.new_case(None)
+        self._call(case)
+        if case.endings[-1].how is not How.RETURNED:
+            raise _Halted(
+                f"{case.endings[-1].text}, even with no fault. Its traceback is above. If it "
+                f"needs other answers than it got, pass a fake of your own. {_USE_THE_NAME}",
+                case,
+            )
+        return case, {} if self._commits is None else self._count(case)
+
+    def _select(self, scripts: list[Script], only: str | None) -> list[Script | None]:
+        by_text: dict[str, Script | None] = {report.NO_FAULT: None} if self._crashes else {}
+        for script in scripts:
+            if self._crashes or script.fault.action is not Action.KILL:
+                by_text[str(script)] = script
+        if only is None:
+            return list(by_text.values())
+        if only not in by_text:
+            known = "\n  ".join(first_few([report.as_option(text) for text in by_text]))
+            hint = "" if self._crashes else " (some need crashes=True)"
+            raise ValueError(
+                f"only: expected the text of one of this check's cases{hint}:\n  {known}"
+            )
+        return [by_text[only]]
+
+    def _judge(self, case: _C) -> None:
+        """Hold the case to the laws after its first call, and after each delivery that follows."""
+        breach = self._find_breach(case)
+        while breach is None and self._crashes and len(case.endings) < _limits.MAX_CALLS_OF_RUN:
+            requests = case.requests
+            case.history.append("run was called again, in a new process")
+            self._call(case)
+            breach = self._find_breach(case)
+            if case.endings[-1].how is How.RETURNED and case.requests == requests:
+                break  # it knows that the work is done
+        if breach is None and case.has_late_write:
+            case.deliver_late_write()
+            breach = self._find_breach(case)
+        self.tried.append(case)
+        if breach is not None:
+            self.breaches.append(breach)
+
+    def _find_breach(self, case: _C) -> Breach | None:
+        counts, target = self._count(case), None
+        if self._commits is None:
+            if unknown := [(key, n, 0) for key, n in counts.items() if key not in self._expected]:
+                return Breach(case, laws.Cause.UNKNOWN_PATH, unknown)
+            target = None if case.script is None else self._protocol.effect_of(case.script)
+        breach = laws.too_many(case, counts, self._expected, target)
+        if breach is None and not case.has_late_write:  # that write may yet make up the count
+            return laws.too_few(case, counts, self._expected)
+        return breach
+
+    def _count(self, case: _C) -> Counts:
+        if self._commits is None:
+            return self._protocol.count(case)
+        return laws.ask_commits(self._commits, case.name)
+
+    def _call(self, case: _C) -> None:
+        """Call `run` once, and wait until the server has dealt with all that it sent."""
+        service = self._protocol.service(self._address, case.name)
+        listener, started_at = Listener(self._address, case.serve), time.monotonic()
+        try:
+            ending = self._worker.call(case, service, listener)
+        finally:
+            has_finished = listener.close()
+        case.seconds += time.monotonic() - started_at
+        case.endings.append(ending)
+        if case.callers_error is not None:
+            raise case.callers_error
+        if not has_finished:
+            seconds = _limits.MAX_PROVIDER_SECONDS
+            raise _Halted(f"your fake or a hook did not answer within {seconds:g} seconds.", case)
+        if case.halt_reason is not None:
+            raise _Halted(case.halt_reason, case)
+        case.history.append(ending.text)
+        if ending.how is How.STOPPED:
+            raise _Halted(f"{ending.text}.", case)

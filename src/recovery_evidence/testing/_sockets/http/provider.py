@@ -1,0 +1,113 @@
+"""The caller's fake, as a function from a request to its answer."""
+
+import http.client
+import inspect
+import threading
+from collections.abc import Callable
+from contextlib import closing
+from typing import Any
+from urllib.parse import urlsplit
+
+from ...._checks import check_int, wrong_type
+from ... import _limits
+from ..listener import check_loopback
+from .messages import Answer, Request, end_to_end, json_answer
+
+Provider = Callable[[Request], Answer]
+
+_CONNECTIONS: dict[str, type[http.client.HTTPConnection]] = {
+    "http": http.client.HTTPConnection,
+    "https": http.client.HTTPSConnection,
+}
+
+
+def make_provider(provider: str | Callable[[Any], object] | None) -> Provider:
+    if provider is None:
+        return lambda request: json_answer(200, {})
+    if isinstance(provider, str):
+        return _ProviderAtUrl(provider)
+    if not callable(provider):
+        wrong_type("provider", provider, "a base URL or a function")
+    return _ProviderFunction(provider)
+
+
+def call_plainly(field: str, function: Callable[[Any], object], argument: object) -> object:
+    """A coroutine would count as a true answer, although its code never ran."""
+    answer = function(argument)
+    if inspect.iscoroutine(answer):
+        answer.close()
+        raise TypeError(f"{field}: expected a plain function, since nothing would await it")
+    return answer
+
+
+class _ProviderFunction:
+    def __init__(self, function: Callable[[Any], object]) -> None:
+        self._function = function
+        self._lock = threading.Lock()  # so that the caller's fake needs none
+
+    def __call__(self, request: Request) -> Answer:
+        with self._lock:
+            value = call_plainly("provider", self._function, request)
+            if not isinstance(value, tuple):
+                return json_answer(200, value)
+            if len(value) != 2 or not isinstance(value[0], int):
+                raise TypeError("provider's answer: expected a JSON value, or (status, value)")
+            status = int(value[0])  # it may be an `HTTPStatus`
+            check_int("provider's status", status, 200, 599)
+            return json_answer(status, value[1])
+
+
+class _ProviderAtUrl:
+    def __init__(self, url: str) -> None:
+        parts = urlsplit(url)
+        if parts.scheme not in _CONNECTIONS or parts.query or parts.fragment or "@" in parts.netloc:
+            raise ValueError("provider: expected a base URL, such as http://127.0.0.1:8000")
+        check_loopback("provider", parts.hostname or "")
+        self._connection_class = _CONNECTIONS[parts.scheme]
+        self._host = parts.hostname or ""
+        self._port = parts.port or self._connection_class.default_port
+        self._origin = f"{parts.scheme}://{parts.netloc}"
+        self._prefix = parts.path.rstrip("/")
+
+    def __call__(self, request: Request) -> Answer:
+        try:
+            return self._forward(request)
+        except (OSError, http.client.HTTPException) as error:
+            error.add_note(f"check_http got no answer from the provider at {self._origin}")
+            raise
+
+    def _forward(self, request: Request) -> Answer:
+        target = self._prefix + request.path + (f"?{request.query}" if request.query else "")
+        connection = self._connection_class(
+            self._host, self._port, timeout=_limits.MAX_PROVIDER_SECONDS
+        )
+        with closing(connection):
+            # The Host header stays, so that the links which the fake builds lead through the check.
+            has_host = "host" in request.headers
+            connection.putrequest(request.method, target, has_host, skip_accept_encoding=True)
+            for name, value in end_to_end(request.headers.raw):
+                connection.putheader(name, value)
+            if request.body or "content-length" in request.headers:
+                connection.putheader("Content-Length", str(len(request.body)))
+            connection.endheaders(request.body)
+            with connection.getresponse() as response:
+                body = response.read(_limits.MAX_BODY_BYTES + 1)
+                if len(body) > _limits.MAX_BODY_BYTES:
+                    raise ValueError(
+                        f"provider's answer: expected at most {_limits.MAX_BODY_BYTES} bytes"
+                    )
+                if response.length:  # given a size, `read` does not report an early end
+                    raise http.client.IncompleteRead(body, response.length)
+        headers = [
+            (name, self._relocate(value, request) if name.lower() == "location" else value)
+            for name, value in end_to_end(response.getheaders())
+        ]
+        return Answer(response.status, headers, body)
+
+    def _relocate(self, location: str, request: Request) -> str:
+        """A redirect to the fake's own address would lead the client around the check."""
+        ours = f"http://{request.headers.get('host', '')}"
+        for theirs, replacement in ((self._origin, ours), (ours, ours), ("", "")):
+            if location.startswith(f"{theirs}{self._prefix}/"):
+                return replacement + location.removeprefix(theirs + self._prefix)
+        return location

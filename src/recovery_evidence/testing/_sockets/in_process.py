@@ -1,0 +1,112 @@
+"""Calls `run` in the caller's own thread, where its fixtures and connections work."""
+
+import asyncio
+import ctypes
+import inspect
+import signal
+import threading
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from .. import _limits
+from .case import Case, Ending, How
+from .connects import observing_connects
+from .listener import Listener
+from .text import printable
+
+_TICK_SECONDS = 0.05
+
+Run = Callable[[Any], object]
+
+
+class RunTookTooLong(BaseException):
+    """Raised inside a `run` that has to stop."""
+
+
+def hung(error: BaseException | None = None) -> Ending:
+    return Ending(How.STOPPED, f"run did not end within {_limits.MAX_RUN_SECONDS:g} seconds", error)
+
+
+def new_runner() -> asyncio.Runner:
+    """Its loop is made at the first use. With a factory, it leaves the thread's own loop alone."""
+    return asyncio.Runner(loop_factory=asyncio.new_event_loop)
+
+
+def call(run: Run, service: object, runner: asyncio.Runner) -> Ending:
+    """Ctrl-C and the signals of a test runner, which are no `Exception`, pass through."""
+    try:
+        result = run(service)
+        if inspect.isawaitable(result):
+            runner.run(_wait_for(result))
+    except SystemExit as error:
+        return Ending(How.STOPPED, "run exited instead of returning or raising", error)
+    except (Exception, asyncio.CancelledError) as error:
+        return Ending(How.RAISED, f"run raised {printable(type(error).__name__)}", error)
+    return Ending(How.RETURNED, "run returned")
+
+
+async def _wait_for(result: Awaitable[object]) -> None:
+    await result
+
+
+class InProcessWorker(ExitStack):
+    def __init__(self, run: Run, address: tuple[str, int]) -> None:
+        super().__init__()
+        self._run = run
+        self._address = address
+        self._runner = new_runner()
+        self.callback(self._runner.close)
+
+    def call(self, case: Case, service: object, listener: Listener) -> Ending:
+        case.begin_call(listener, kill_worker=lambda: None)
+        try:
+            with observing_connects(self._address, case.on_connect), _watchdog(case):
+                ending = call(self._run, service, self._runner)
+        except* RunTookTooLong as group:  # a task group wraps it
+            ending = hung(group.exceptions[0])
+        is_overdue = time.monotonic() > case.deadline  # `run` may have swallowed the interruption
+        return hung(ending.error) if is_overdue else ending
+
+
+@contextmanager
+def _watchdog(case: Case) -> Iterator[None]:
+    """Past the case's deadline, interrupt this thread again and again until the block is left."""
+    is_over = threading.Event()
+
+    def watch(interrupt: Callable[[], object]) -> None:
+        while not is_over.wait(_TICK_SECONDS):
+            if time.monotonic() > case.deadline:
+                interrupt()
+
+    with _interrupter(is_over) as interrupt:
+        thread = threading.Thread(target=watch, args=[interrupt], daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            is_over.set()
+            thread.join()
+
+
+@contextmanager
+def _interrupter(is_over: threading.Event) -> Iterator[Callable[[], object]]:
+    """Gives a function with which another thread raises `RunTookTooLong` in this one."""
+    ident = threading.get_ident()
+    if threading.current_thread() is not threading.main_thread() or not hasattr(signal, "SIGURG"):
+        # Unlike a signal, this cannot end a blocking call. It lands when that call returns.
+        arguments = ctypes.c_ulong(ident), ctypes.py_object(RunTookTooLong)
+        yield lambda: ctypes.pythonapi.PyThreadState_SetAsyncExc(*arguments)
+        return
+
+    def on_signal(*_: object) -> None:
+        if not is_over.is_set():
+            raise RunTookTooLong
+
+    # Test runners need SIGALRM for their own time limits, and hardly anything uses SIGURG.
+    previous = signal.signal(signal.SIGURG, on_signal)
+    try:
+        yield lambda: signal.pthread_kill(ident, signal.SIGURG)
+    finally:
+        signal.signal(signal.SIGURG, previous or signal.SIG_DFL)

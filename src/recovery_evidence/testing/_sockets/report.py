@@ -1,0 +1,163 @@
+"""What a check says: a `Report` if the code passed, and the text of the failure if it did not."""
+
+import json
+import textwrap
+from collections.abc import Sequence
+from itertools import groupby
+from typing import final
+
+import attrs
+
+from .._limits import MAX_SHOWN_LINES
+from .case import Case
+from .laws import Breach, Cause
+from .text import counted, first_few, printable
+
+NO_FAULT = "no fault"
+
+_WIDTH = 96
+_SHOWN_EFFECTS = 3
+
+_ADVICE = {
+    Cause.RESENT: (
+        "The request had already taken effect when it seemed to fail, and it was sent again. "
+        "Retry only when nothing was sent, as after a refused connection, and otherwise raise. Or "
+        "give every try the same idempotency key, if the other side honours one. If your code has "
+        "no retry of its own, look for one in its client or SDK."
+    ),
+    Cause.RESENT_BEFORE_LATE_COMMIT: (
+        "The first request was still on its way when the second was sent, so not even a lookup "
+        "could have found it. After a timeout or a 504, raise. Send again only with the same "
+        "idempotency key, or after the provider has cancelled the first request."
+    ),
+    Cause.STARTED_OVER: (
+        "One step failed, and the retry also repeated a step that had succeeded. Retry each step "
+        "by itself, or record each finished step and skip it."
+    ),
+    Cause.REDONE_AFTER_RETURN: (
+        "A queue can deliver a finished job again, and nothing remembered that this one was done. "
+        "Use an idempotency key that is made from the job's name, or keep a record that outlives "
+        "the process, as `once` does on a SQLite or PostgreSQL journal. A MemoryJournal does not."
+    ),
+    Cause.REDONE_AFTER_ERROR: (
+        "The job failed part of the way through, and its next delivery repeated what had taken "
+        "effect. Record durably that a request may go out before you send it, and do not send "
+        "while that record stands. `once` does so. An idempotency key that is made from the job's "
+        "name works too."
+    ),
+    Cause.REDONE_AFTER_KILL: (
+        "The worker died before it had recorded the request, and a killed process runs no "
+        "`except` or `finally`. Write the record, or call `begin_effect()`, before the request is "
+        "sent. An idempotency key that is made from the job's name works too."
+    ),
+    Cause.FAILURE_IGNORED: (
+        "Returning says that the work is done, so nobody will try again. Check the status of each "
+        "answer, and let errors out. To give up or to put the work aside, raise."
+    ),
+    Cause.SKIPPED_AS_DONE: (
+        "An earlier call left a record that this one took for success, although the request never "
+        "took effect. Keep 'started' apart from 'done', and raise when you find only 'started'."
+    ),
+    Cause.UNKNOWN_PATH: (
+        "If this is a fallback that does the same work in another way, the work may have been "
+        "done twice. Pass commits=, a function that counts the real effects for a case's name. If "
+        "the request is safe to repeat, such as a login or a cancellation, exempt it with "
+        "harmless=."
+    ),
+}
+
+
+@final
+@attrs.frozen(kw_only=True)
+class Report:
+    """What `check_http` and `check_tcp` give when the code has passed.
+
+    Code that gives up at the first fault breaks no law. To test that yours also gets its work
+    done, compare `finished` with `cases`.
+
+    Attributes:
+        cases: The number of cases that were tried, without the clean runs.
+        finished: The number of cases in which some call of `run` returned.
+    """
+
+    cases: int
+    finished: int
+
+
+def replay_text(case: Case) -> str:
+    return NO_FAULT if case.script is None else str(case.script)
+
+
+def as_option(text: str) -> str:
+    return f"only={json.dumps(text)}"  # a Python literal too, since the text is ASCII
+
+
+def describe_breaches(check: str, breaches: Sequence[Breach], cases: int) -> str:
+    """One entry for each distinct way to break a law, the simplest first."""
+    ways: dict[tuple[Cause, str], list[Breach]] = {}
+    for breach in sorted(breaches, key=_complexity):
+        ways.setdefault((breach.cause, breach.effects[0][0]), []).append(breach)
+    entries = [_describe_way(number, way) for number, way in enumerate(ways.values(), 1)]
+    summary = f"{len(breaches)} of {counted(cases, 'case')} failed, in {counted(len(ways), 'way')}"
+    return "\n\n".join([f"{check}: {summary}.", *first_few(entries)])
+
+
+def describe_halt(check: str, reason: str, case: Case) -> str:
+    """For a case after which the check cannot go on."""
+    lines = [*_wrap(f"{check}: {reason}"), *_history(case)]
+    if case.script is not None:
+        lines.append(f"   Replay: {as_option(replay_text(case))}")
+    return "\n".join(lines)
+
+
+def _complexity(breach: Breach) -> tuple[int, int]:
+    return len(breach.case.endings), len(breach.case.history)
+
+
+def _describe_way(number: int, way: list[Breach]) -> str:
+    simplest, *others = way
+    is_duplicate = simplest.effects[0][1] > simplest.effects[0][2]
+    advice = [_ADVICE[simplest.cause], simplest.case.hint() if is_duplicate else ""]
+    lines = [f"{number}. " + "\n   ".join(_headlines(simplest)), *_history(simplest.case)]
+    lines += _wrap("What to try: " + " ".join(advice), "   ")
+    lines.append(f"   Replay: {as_option(replay_text(simplest.case))}")
+    if others:
+        lines.append("   It fails in the same way with:")
+        lines += first_few([f"     {as_option(replay_text(each.case))}" for each in others])
+    return "\n".join(lines)
+
+
+def _headlines(breach: Breach) -> list[str]:
+    lines = []
+    for effect, number, expected in breach.effects[:_SHOWN_EFFECTS]:
+        found = f"{printable(effect)} was committed {_times(number)}"
+        if breach.cause is Cause.UNKNOWN_PATH:
+            lines.append(f"{found}, but no run without a fault uses that path.")
+        elif number > expected:
+            lines.append(f"{found}, but a run without a fault commits it {_times(expected)}.")
+        else:
+            clean = f"a run without a fault commits it {_times(expected)}"
+            lines.append(f"Work was lost: run returned. {found}, but {clean}.")
+    if (left_out := len(breach.effects) - _SHOWN_EFFECTS) > 0:
+        lines.append(f"The same goes for {counted(left_out, 'other effect')}.")
+    return lines
+
+
+def _times(number: int) -> str:
+    return {1: "once", 2: "twice"}.get(number, f"{number} times")
+
+
+def _history(case: Case) -> list[str]:
+    lines = []
+    for line, repeats in groupby(case.history):
+        number = len(list(repeats))
+        lines.append(line if number == 1 else f"{line} ({_times(number)})")
+    if (left_out := len(lines) - MAX_SHOWN_LINES) > 1:
+        lines[MAX_SHOWN_LINES // 2 : -MAX_SHOWN_LINES // 2] = [f"... {left_out} more steps ..."]
+    return ["   What happened:", *(f"     {line}" for line in lines)]
+
+
+def _wrap(text: str, indent: str = "") -> list[str]:
+    return textwrap.wrap(
+        text, _WIDTH, initial_indent=indent, subsequent_indent="   ", break_on_hyphens=False
+    )
