@@ -5,10 +5,12 @@ part `dbos` needs the `peers` dependency group.
 """
 
 import argparse
+import gc
 import logging
 import statistics
 import tempfile
 import time
+import timeit
 from functools import partial
 from pathlib import Path
 
@@ -44,9 +46,55 @@ def insert(server):
         connection.prepare_threshold = 0
         connection.execute("CREATE TABLE bare (name text)")
         bare = calls(lambda name: connection.execute("INSERT INTO bare VALUES (%s)", (name,)))
-        compare("once call / one synced INSERT", 4, calls(gated(new_journal(server))), bare)
+        compare("once call / one synced INSERT", None, calls(gated(new_journal(server))), bare)
         unprepared = calls(gated(new_journal(server, prepare=False)))
         compare("the same with prepare=False", None, unprepared, bare)
+
+
+def bare_steps(connection, schema):
+    """The least that this design needs: a claim, a synced mark and an end, each with its event."""
+
+    def step(write, event, commit):
+        return f"""WITH written AS ({write} RETURNING name, revision, step, changed_at)
+            INSERT INTO {schema}.events (name, revision, step, event, at, host, pid)
+            SELECT name, revision, step, '{event}', changed_at, 'host', 1 FROM written
+            WHERE set_config('synchronous_commit', '{commit}', true) IS NOT NULL"""
+
+    now = "date_part('epoch', clock_timestamp())"
+    insert = f"""INSERT INTO {schema}.operations
+        (name, revision, step, state, marked, happened, changed_at)
+        VALUES ($1, 1, 1, 'running', false, false, {now}) ON CONFLICT DO NOTHING"""
+    update = f"""UPDATE {schema}.operations SET revision = revision + 1, step = step + 1,
+        changed_at = {now}, {{}} WHERE name = $1 AND step = {{}}"""
+    steps = {
+        b"claim": step(insert, "started", "off"),
+        b"mark": step(update.format("marked = true", 1), "marked", "on"),
+        b"end": step(update.format("state = 'completed', receipt = $1", 2), "completed", "off"),
+    }
+    libpq = connection.pgconn  # a cursor's own Python would flatter the ratio
+    for key, statement in steps.items():
+        libpq.prepare(key, statement.encode())
+
+    def call(name):
+        for key in steps:
+            assert libpq.exec_prepared(key, [name.encode()]).command_tuples == 1
+
+    return call
+
+
+def process_time(function, count=300):
+    """Like `calls`, but it counts this process's CPU time, which a busy machine hardly changes."""
+    names = random_names(1)
+    clock = timeit.Timer(lambda: function(next(names)), gc.enable, time.process_time)
+    return lambda: clock.timeit(count) / count
+
+
+def bare(server):
+    PostgresJournal(server.url, schema=(schema := new_schema())).close()  # for its tables
+    with server.connect() as connection:
+        ours, steps = gated(new_journal(server)), bare_steps(connection, schema)
+        compare("once call / three bare prepared statements", 2.5, calls(ours), calls(steps))
+        compare("the same in this process's CPU time", None, *map(process_time, (ours, steps)))
 
 
 def dbos(server):
@@ -116,7 +164,7 @@ def load(server):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (insert, load, dbos, scale)}
+    parts = {part.__name__: part for part in (bare, insert, load, dbos, scale)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     chosen = parser.parse_args().only
