@@ -57,3 +57,7 @@ def proxy(postgres):
 def bound(monkeypatch):
     """Sets how long a call waits for its server. Shorten it only around a call that must fail."""
     return partial(monkeypatch.setattr, pool, "MAX_SERVER_WAIT_SECONDS")
+
+
+def waiting_for_a_connection(journal):
+    return len(journal._recorder._store._pool._own_slots()._line)

@@ -35,7 +35,9 @@ def a_whole_life(url, effects, prepare):
 
 
 @pytest.mark.parametrize(("how", "prepare"), [("lose reply", True), ("lose request", False)])
-def test_a_loss_at_each_exchange_changes_nothing(proxy, effects, how, prepare):
+def test_a_request_or_reply_lost_at_any_exchange_leaves_the_same_history(
+    proxy, effects, how, prepare
+):
     a_whole_life(proxy.url, effects, prepare)
     exchanges = proxy.requests
     assert exchanges > 20
@@ -108,7 +110,7 @@ def test_a_new_call_takes_three_round_trips_and_a_replay_writes_nothing(
     assert postgres.sql("SELECT txid_current()") == [(last_write + 1,)]
 
 
-def test_it_reconnects_after_its_backend_was_ended(postgres, connect, schema, effects):
+def test_a_journal_reconnects_after_its_backend_was_ended(postgres, connect, schema, effects):
     journal = connect(f"{postgres.url}&application_name={schema}")
     worker = Worker(journal.operation("a"))
     end = (

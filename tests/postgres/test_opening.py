@@ -53,7 +53,7 @@ def refused(caplog):
         "postgresql://127.0.0.1/shop?password={0}&{1}=1",
     ],
 )
-def test_a_bad_url(refused, url):
+def test_a_malformed_url_is_refused_without_showing_its_password(refused, url):
     refused(ValueError, "^url: expected", PostgresJournal, url.format(*PASSWORD.split("-")))
 
 
@@ -94,14 +94,15 @@ def test_a_location_picks_the_journal_and_passes_the_options_on(postgres, schema
     ("kind", "option"),
     [
         *[(ValueError, {"schema": each}) for each in ("", "a" * 64, "é" * 32, "a\0")],
+        *[(ValueError, {"connections": each}) for each in (0, -1, 257, True, 2.0, "8", None)],
         *[(TypeError, {each: 1}) for each in ("schema", "create", "trust_failover", "prepare")],
     ],
 )
-def test_a_bad_option(refused, postgres, kind, option):
+def test_a_bad_option_is_refused_by_its_name(refused, postgres, kind, option):
     refused(kind, f"^{next(iter(option))}: expected", PostgresJournal, postgres.url, **option)
 
 
-def test_a_server_that_does_not_let_us_in(refused, postgres):
+def test_a_refused_login_gives_its_reason_without_the_password(refused, postgres):
     with Listener() as nobody:
         for url, problem in [
             (url_at(nobody.port), "onnection refused"),
@@ -127,7 +128,9 @@ def newer(postgres, connect, schema):
         (None, "it has format 2, and this release reads up to 1"),
     ],
 )
-def test_other_tables_are_left_as_they_are(refused, postgres, connect, schema, tables, problem):
+def test_a_schema_with_foreign_or_newer_tables_is_refused_and_left_as_it_is(
+    refused, postgres, connect, schema, tables, problem
+):
     if tables is None:
         newer(postgres, connect, schema)
     else:
@@ -137,7 +140,9 @@ def test_other_tables_are_left_as_they_are(refused, postgres, connect, schema, t
     assert postgres.dump("--schema", schema) == before
 
 
-def test_nothing_is_created_without_leave_or_without_the_right(refused, postgres, connect, schema):
+def test_no_schema_is_created_with_create_false_or_without_the_right(
+    refused, postgres, connect, schema
+):
     refused(JournalError, "there is no journal", connect, postgres.url, create=False)
     refused(JournalError, "permission denied for database", connect, postgres.new_role()[1])
     assert postgres.sql("SELECT oid FROM pg_namespace WHERE nspname = %s", schema) == []
@@ -183,7 +188,9 @@ def test_the_rights_in_the_manual_are_needed_and_enough(
         ("DROP SCHEMA {} CASCADE", "does not exist"),
     ],
 )
-def test_an_open_journal_fails_closed(refused, postgres, connect, schema, effects, change, problem):
+def test_an_open_journal_lets_nothing_run_once_its_own_row_is_damaged_or_gone(
+    refused, postgres, connect, schema, effects, change, problem
+):
     journal = connect(postgres.url)
     worker = Worker(journal.operation("open"))
     postgres.sql(change.format(schema))

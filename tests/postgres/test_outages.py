@@ -2,7 +2,9 @@
 
 import itertools
 import time
+from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from contextlib import suppress
+from functools import partial
 
 import pytest
 
@@ -16,6 +18,7 @@ from recovery_evidence.recording import (
 from tests.support import wait_until
 from tests.support.forks import FORK, finish, start
 from tests.support.journals import (
+    COMPLETED,
     QUARANTINED,
     READY,
     RUNNING,
@@ -174,3 +177,60 @@ def test_a_call_that_stores_a_result_syncs_once_and_its_replay_never(connect, ef
             totals.append(syncs())
     assert 50 <= totals[1] - totals[0] < 60  # the server has a few of its own
     assert totals[2] - totals[1] < 10
+
+
+@pytest.mark.parametrize("is_warm", [True, False], ids=["open connections", "no connection"])
+def test_marks_receipts_and_ends_wait_for_a_server_that_restarts(server, connect, is_warm):
+    journal = connect(server.url)
+    workers = [Worker(journal.operation(str(number)), marked=number > 1) for number in range(8)]
+    steps = [worker.attempt.begin_effect for worker in workers[:4]]  # first marks and second ones
+    steps += [partial(worker.attempt.set_receipt, "r") for worker in workers[4:6]]
+    steps += [worker.end for worker in workers[6:]]
+    if not is_warm:
+        journal.close()
+    server.stop()
+    with ThreadPoolExecutor(len(steps)) as threads:
+        try:
+            calls = [threads.submit(step) for step in steps]
+            assert not wait(calls, 0.3, FIRST_COMPLETED).done
+        finally:
+            server.start()
+        for call in calls:
+            call.result()
+    for worker in workers[:6]:
+        worker.end()
+    assert journal.counts()[COMPLETED] == 8
+
+
+def test_a_new_call_waits_for_a_server_that_another_call_has_just_lost(server, connect, effects):
+    charge = effects.gated(connect(server.url))
+    server.stop()
+    with ThreadPoolExecutor() as threads:
+        try:
+            calls = [threads.submit(charge, "a")]
+            assert not wait(calls, 0.2).done
+            calls.append(threads.submit(charge, "b"))
+            assert not wait(calls, 0.2).done
+        finally:
+            server.start()
+        assert [call.result() for call in calls] == ["receipt-a", "receipt-b"]
+
+
+def test_while_the_server_stays_down_an_end_gives_up_and_new_calls_do_not_wait(
+    server, connect, effects, bound
+):
+    journal = connect(server.url)
+    worker = Worker(journal.operation("a"), marked=True)
+    journal.close()
+    server.stop()
+    try:
+        with ThreadPoolExecutor(16) as threads:
+            calls = [threads.submit(effects.gated(journal), str(number)) for number in range(16)]
+        for call in calls:
+            assert "onnection refused" in str(call.exception())
+            assert "gave up" not in str(call.exception())
+        bound(0.5)
+        with pytest.raises(JournalError, match="gave up after 0.5 seconds"):
+            worker.end()
+    finally:
+        server.start()

@@ -5,12 +5,15 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import timedelta
 
+import psycopg
 import pytest
 
-from recovery_evidence.recording import AttemptRefusedError, JournalError
+from recovery_evidence.recording import AttemptRefusedError, AttemptSealedError, JournalError
+from recovery_evidence.recording._stores.protocol import OPEN_MODES, Mode
 from tests.support import wait_until
-from tests.support.journals import COMPLETED, QUARANTINED, READY, Worker, fail
+from tests.support.journals import COMPLETED, QUARANTINED, READY, RUNNING, Worker, fail
 from tests.support.postgres import PostgresServer, new_schema
+from tests.support.postgres_proxy import PostgresProxy
 
 WAITING = "SELECT pid FROM pg_stat_activity WHERE wait_event = 'SyncRep'"
 WAY_ON = re.escape("old primary, call restored(), withdraw the names that were lost")
@@ -79,7 +82,9 @@ def test_a_mark_whose_wait_was_cancelled_is_not_granted_then_or_later(primary, c
             assert operation.snapshot().marked
 
 
-def test_nor_is_a_withdrawal(primary, connect):
+def test_a_withdrawal_whose_wait_for_the_standby_was_cancelled_fails_then_and_later(
+    primary, connect
+):
     operation = connect(primary.url).operation("a")
     with ThreadPoolExecutor() as threads, standby_absent(primary):
         for _ in range(2):
@@ -171,7 +176,95 @@ def test_trusting_failovers_asks_nothing_about_timelines(primary, connect, effec
         assert effects.gated(journal)("a") == "receipt-a"
         journal.restored()
         journal.release()
-        with pytest.raises(JournalError, match="permission denied for function"):
+        with pytest.raises(JournalError, match="permission denied for function.*trust_failover"):
             connect(url)
     finally:
         primary.sql("GRANT EXECUTE ON FUNCTION pg_current_wal_lsn TO PUBLIC")
+
+
+def end_backends(server, name):
+    ours = "FROM pg_stat_activity WHERE application_name = %s"
+    server.sql(f"SELECT pg_terminate_backend(pid, 30000) {ours}", name)
+
+
+@pytest.mark.parametrize("option", ["", "&target_session_attrs=prefer-standby"])
+def test_a_url_with_several_hosts_reconnects_to_the_primary_and_not_to_a_standby(
+    primary, connect, schema, option
+):
+    with PostgresProxy(primary) as first_host:
+        both = primary.url.replace("@", f"@127.0.0.1:{first_host.port},")
+        journal = connect(f"{both}&application_name={schema}{option}", trust_failover=True)
+        worker = Worker(journal.operation("a"), marked=True)
+        with PostgresServer(primary, primary_conninfo="") as standby:  # it never streams
+            connect(primary.url).operation("a").withdraw()
+            first_host.server = standby
+            end_backends(primary, schema)
+            with pytest.raises(AttemptSealedError):
+                worker.attempt.begin_effect()
+
+
+def test_a_standby_grants_no_mark_and_an_end_waits_until_its_address_leads_to_the_primary(
+    primary, connect, schema, bound
+):
+    with PostgresProxy(primary) as address, ThreadPoolExecutor() as threads:
+        journal = connect(f"{address.url}&application_name={schema}", trust_failover=True)
+        fenced, ending = (Worker(journal.operation(name), marked=True) for name in "ab")
+        with PostgresServer(primary, primary_conninfo="") as standby:  # it never streams
+            connect(primary.url).operation("a").withdraw()
+            address.server = standby
+            end_backends(primary, schema)
+            assert journal.operation("a").state is RUNNING  # a read is allowed, and is stale
+            bound(2.0)
+            with pytest.raises(JournalError, match="gave up"):
+                fenced.attempt.begin_effect()
+            bound(10.0)
+            end = threads.submit(ending.end)
+            wait_until(lambda: "read-only transaction" in (standby.folder / "log").read_text())
+            address.server = primary
+            end.result()
+    assert connect(primary.url).operation("b").state is COMPLETED
+
+
+@pytest.mark.parametrize(
+    ("roles_level", "levels"),
+    [
+        ("remote_apply", ["remote_apply"] * 4),
+        ("remote_write", ["off", "on", "off", "on"]),
+    ],
+)
+def test_a_roles_commit_level_is_replaced_unless_it_is_remote_apply(
+    primary, connect, schema, effects, roles_level, levels
+):
+    role, url = primary.new_role(synchronous_commit=roles_level)
+    primary.sql(f"GRANT CREATE ON DATABASE postgres TO {role}")
+    journal = connect(url)
+    primary.sql(
+        f"""CREATE TABLE {schema}.levels (id int GENERATED ALWAYS AS IDENTITY, level text);
+        GRANT INSERT ON {schema}.levels TO {role};
+        CREATE FUNCTION {schema}.note() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+            INSERT INTO {schema}.levels (level) VALUES (current_setting('synchronous_commit'));
+            RETURN NULL;
+        END $$;
+        CREATE TRIGGER note AFTER INSERT ON {schema}.events EXECUTE FUNCTION {schema}.note();
+        CREATE TRIGGER note AFTER UPDATE ON {schema}.journal FOR EACH ROW
+            WHEN (NEW.mode <> OLD.mode) EXECUTE FUNCTION {schema}.note()"""
+    )
+    effects.gated(journal)("a")  # a claim, a mark and an end
+    journal._recorder._store.change_mode(Mode.RESTORED, OPEN_MODES)
+    assert primary.sql(f"SELECT level FROM {schema}.levels ORDER BY id") == [(x,) for x in levels]
+
+
+@pytest.mark.parametrize("code", ["feature_not_supported", "object_not_in_prerequisite_state"])
+def test_a_server_that_hides_its_timeline_gives_an_error_that_names_the_way_on(
+    primary, connect, effects, code
+):
+    url = primary.new_database()
+    with psycopg.connect(url, autocommit=True) as admin:
+        admin.execute("ALTER FUNCTION pg_catalog.pg_current_wal_lsn RENAME TO hidden")
+        admin.execute(
+            f"""CREATE FUNCTION public.pg_current_wal_lsn() RETURNS pg_lsn
+            LANGUAGE plpgsql AS $$ BEGIN RAISE {code} USING MESSAGE = 'not here'; END $$"""
+        )
+    with pytest.raises(JournalError, match=r"\(not here\): grant .* pass trust_failover=True"):
+        connect(url)
+    assert effects.gated(connect(url, trust_failover=True))("a") == "receipt-a"

@@ -18,9 +18,9 @@ class Mode(Enum):
 
     LIVE = 0
     RESTORED = 1
-    """Unknown names read as `MAYBE_LOST`, until the journal is released."""
+    """It came back from a backup. Unknown names read as `MAYBE_LOST` until it is released."""
     RESTORING = 2
-    """The same, and no step is taken but `restored`."""
+    """A restore is under way. Unknown names read likewise, and only `restored` steps are taken."""
     RETIRED = 3
     """It is the source of a move. It takes no step, ever again."""
     FILLING = 4
@@ -37,13 +37,13 @@ WHY_CLOSED = {
 
 
 class Standing(NamedTuple):
-    """A whole journal, as one read found it."""
+    """The condition of a whole journal, as one read found it."""
 
     mode: Mode
     copy_id: str | None
-    """Ties the two ends of its latest move together."""
+    """Names its latest move, so that the source and the target can recognize each other."""
     last_name: str | None
-    """None if it has no operation."""
+    """The greatest name in it, or None if it has no operation."""
     fault: str | None = None
     """Why it takes no write in any mode, as after a failover."""
 
@@ -57,7 +57,7 @@ class Standing(NamedTuple):
 
     def allows(self, before: "Standing", mode: Mode, copy_id: str | None) -> bool:
         """Whether it may take this mode and id, from a caller that last saw it as `before`."""
-        if self[:2] == (mode, copy_id):  # such as after a lost reply
+        if self[:2] == (mode, copy_id):  # the change was made, but its reply was lost
             return True
         return self[:2] == before[:2] and (mode is not Mode.FILLING or self.last_name is None)
 

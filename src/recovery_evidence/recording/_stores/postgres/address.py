@@ -16,7 +16,7 @@ _URL = re.compile(r"postgres(ql)?://([^@/?\0]*@)?[^@\0]*")
 
 
 class Address:
-    """Its text is the URL's user, hosts and database, and nothing else."""
+    """A parsed URL. Its `str` shows only the user, the hosts and the database."""
 
     def __init__(self, url: str) -> None:
         check_text("url", url, MAX_URL_CHARS)

@@ -10,7 +10,7 @@ from .format import EVENT_COLUMNS, HEAD, OPERATION_COLUMNS, Sql, gated
 
 _OPERATIONS, _EVENTS = ", ".join(OPERATION_COLUMNS), ", ".join(EVENT_COLUMNS)
 
-# A guess that takes no reading of long values.
+# The rough size of an operation with its history. `octet_length` does not read a long value.
 _SIZE = f"""(1 + revision) * (
     {USUAL_EVENT_BYTES} + coalesce(octet_length(receipt), 0) + coalesce(octet_length(evidence), 0)
 )"""
@@ -63,7 +63,8 @@ class BulkSql:
 
 def fill_values(entries: list[Entry]) -> dict[str, str]:
     records = (rows.from_stored(name, stored) for name, stored, _ in entries)
-    # An event's step id serves only a writer whose reply was lost, and that one wrote elsewhere.
+    # A writer whose reply was lost looks its event up by the step id. Nobody will look for a
+    # copied event, since its writer used the old journal. So any id will do.
     events = (
         rows.from_event(name, number, event) | {"step": 0}
         for name, stored, history in entries

@@ -21,6 +21,9 @@ from psycopg.pq.abc import PGconn, PGresult
 from .address import Address
 
 Rows = list[dict[str, Any]]
+Values = Mapping[str, object]  # of a statement's parameters, by name
+
+NO_VALUES: Values = {}
 
 # `select` fails on high descriptors, and `epoll` costs three more system calls.
 _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
@@ -126,7 +129,10 @@ class Connection:
         return self._is_open and self._pg.transaction_status == pq.TransactionStatus.IDLE
 
     def settle(self) -> bool:
-        """Wait out a statement that was sent, for the next read to see. True if it ended well."""
+        """Wait briefly for a statement that an exception cut short. True if it ended well.
+
+        The caller will next ask what became of its write, and should not overtake that write.
+        """
         self.deadline = min(self.deadline, time.monotonic() + _SETTLE_SECONDS)
         with suppress(Fault):
             if self._is_open:
@@ -138,7 +144,7 @@ class Connection:
         """Run statements that have no parameters and no results."""
         self._exchange(self._pg.send_query, text.encode())
 
-    def run(self, statement: Statement, **values: object) -> Rows:
+    def run(self, statement: Statement, values: Values = NO_VALUES) -> Rows:
         pg, name, formats = self._pg, statement.name, statement.formats
         given = map(values.__getitem__, statement.parameters)
         data = [None if each is None else str(each).encode() for each in given]
@@ -146,7 +152,8 @@ class Connection:
             send = partial(pg.send_query_params, statement.text, data, None)
         else:
             if name not in self._prepared:
-                with suppress(_AlreadyPrepared):  # as when an exception came before the next line
+                # The server may have it already, if an exception kept us from noting that below.
+                with suppress(_AlreadyPrepared):
                     self._exchange(pg.send_prepare, name, statement.text)
                 self._prepared.add(name)
             send = partial(pg.send_query_prepared, name, data)
@@ -200,11 +207,12 @@ def _fault(result: PGresult, is_broken: bool) -> Fault:
     code = result.error_field(pq.DiagnosticField.SQLSTATE)
     text = result.error_field(pq.DiagnosticField.MESSAGE_PRIMARY) or result.error_message
     message = _one_line(text.decode(errors="replace"))
-    if is_broken or code is None or code.startswith((b"08", b"57P")):  # or it is shutting down
+    # These codes say that the connection failed, or that the server is shutting down.
+    if is_broken or code is None or code.startswith((b"08", b"57P")):
         return Lost(message)
     if code in (b"40001", b"40P01"):  # a serialization failure or a deadlock
         return Collided(message)
-    if code == b"25006":
+    if code == b"25006":  # a write in a read-only transaction, as on a standby
         return ReadOnly(message)
     if code == b"42P05":
         return _AlreadyPrepared(message)

@@ -80,7 +80,7 @@ def _declare(columns: dict[str, str]) -> str:
     )
 
 
-# The name of the format's column tells our table from anyone else's.
+# An application may have a table named `journal` too. Ours is known by the format's column.
 _CREATE_TABLES = f"""
     CREATE TABLE {{schema}}.journal (
         only_row bool PRIMARY KEY DEFAULT true CHECK (only_row),
@@ -101,7 +101,8 @@ _INSPECT = """SELECT
         ) AS is_journal
     FROM pg_namespace space WHERE nspname::text = {schema_name}"""
 
-# The timeline in the control file lags behind a promotion. The one in the log's name does not.
+# Just after a promotion, the control file still has the old timeline. The name of the current log
+# file starts with the new one. docs/failover.md has this expression too.
 _SERVER_TIMELINE = "substr(pg_walfile_name(pg_current_wal_lsn()), 1, 8)"
 
 # The journal's own row, which comes back with each read and write. `failed_over` is NULL until a
@@ -122,11 +123,13 @@ SYNC_THIS_TRANSACTION = f"SELECT {_COMMIT_SETTINGS.format(synced='true')}"
 
 
 def gated(changes: str, results: str, condition: str = "true") -> str:
-    """A write. Its `changes` depend on `gate`, which has a row only if the journal takes them.
+    """A write. Its `changes` select from `gate`, which has a row only if the journal takes them.
 
-    Just by naming FOR SHARE, it holds a lock on the table `journal` that a change of mode waits
-    for. Under READ COMMITTED it reads the mode after it has that lock. A stricter level may have
-    read it before, so there it also locks the row, which fails if the mode has changed since.
+    A change of mode must wait for the writes in flight, and stop those that follow. A statement
+    that contains FOR SHARE locks the table `journal` against such a change, even if that branch
+    never runs. Under READ COMMITTED, the statement reads the mode after it has this lock. At a
+    stricter level it may have read the mode before. So there it also locks the row, which fails
+    if the mode has changed since.
     """
     return f"""WITH head AS (SELECT *, {_COMMIT_SETTINGS} FROM ({HEAD}) journal),
         gate AS (
@@ -165,7 +168,8 @@ def _step(write: str, condition: str = "true") -> str:
 _INSERT = _step(
     f"""INSERT INTO {{schema}}.operations ({", ".join(_NEW_RECORD)})
     SELECT {", ".join(_NEW_RECORD.values())} FROM gate ON CONFLICT DO NOTHING""",
-    "NOT EXISTS (SELECT FROM {schema}.operations WHERE name = {name})",  # a replay locks no row
+    # A replay also starts with this insert. It stops here, before the gate can lock a row.
+    "NOT EXISTS (SELECT FROM {schema}.operations WHERE name = {name})",
 )
 _ASSIGNMENTS = ", ".join(f"{key} = {value}" for key, value in _NEW_RECORD.items() if key != "name")
 _UPDATE = _step(
@@ -175,7 +179,11 @@ _UPDATE = _step(
 
 
 def _touch(condition: str, time: str) -> str:
-    """A read can see a write that no disk or standby has yet. A later write waits for both."""
+    """A write that changes nothing, to make sure that an earlier one is durable.
+
+    A read can see a write that neither the disk nor the standby has yet. A later synced write
+    returns only when both have everything before it.
+    """
     return gated(
         f"""touched AS (
             UPDATE {{schema}}.operations SET step = step
@@ -268,7 +276,10 @@ class Sql:
         self.forget = make(_prune("DELETE FROM {schema}.operations", "true"))
 
     def statement(self, template: str, *, once: bool = False) -> Statement:
-        """Each field of the template is a fragment or a parameter."""
+        """Each `{field}` of the template is a fragment of SQL or a parameter.
+
+        A statement that is seldom run is marked `once`, and is not worth preparing.
+        """
         fields = (field for _, field, _, _ in Formatter().parse(template) if field)
         types = {field: _PARAMETERS[field] for field in fields if field not in self._fragments}
         numbered = {field: f"${n}::{types[field]}" for n, field in enumerate(types, 1)}

@@ -12,9 +12,10 @@ _CREATION_LOCK = int.from_bytes(b"RcEv")
 
 
 def in_transaction(connection: Connection, work: Callable[[], None]) -> None:
-    """A synced transaction. After an exception the pool closes the connection, which undoes it.
+    """Run `work` in a synced transaction. After an exception the pool closes the connection,
+    which rolls the transaction back.
 
-    The timeouts keep one whose client has stalled or given up from holding up the workers.
+    These transactions lock out every worker. If their client stalls, the timeouts end them.
     """
     milliseconds = round(1000 * MAX_SERVER_WAIT_SECONDS / 2)
     connection.script(
@@ -51,7 +52,7 @@ def check_timeline_is_readable(sql: Sql, connection: Connection) -> None:
 
 def find_or_create(sql: Sql, schema: str, create: bool, connection: Connection) -> None:
     def what_is_missing() -> list[str]:
-        found = connection.run(sql.inspect, schema_name=schema)
+        found = connection.run(sql.inspect, {"schema_name": schema})
         if found and found[0]["is_journal"]:
             return []
         if found and found[0]["has_tables"]:
@@ -68,5 +69,6 @@ def find_or_create(sql: Sql, schema: str, create: bool, connection: Connection) 
 
     if what_is_missing():
         in_transaction(connection, create_alone)
-    for row in connection.run(sql.format):  # before any column that a later format may lack
+    # A later format may lack some of our columns, so its number is read by itself first.
+    for row in connection.run(sql.format):
         check_format(row["recovery_evidence_format"])

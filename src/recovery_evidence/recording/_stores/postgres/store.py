@@ -1,8 +1,7 @@
 """Records in PostgreSQL rows."""
 
 import math
-import time
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from functools import cache, partial
 from typing import Any, NoReturn, TypeVar
 
@@ -17,12 +16,12 @@ from ..protocol import OPEN_MODES, WHY_CLOSED, Entry, Mode, Standing, new_step_i
 from ._limits import MAX_CONNECTIONS
 from .address import Address
 from .bulk import BulkSql, fill_values
-from .connection import Connection, Fault, ReadOnly, Rows, Statement
+from .connection import Connection, Fault, ReadOnly, Rows
 from .format import EVENT_FIELDS, Sql
+from .head import FAILED_OVER, Head, as_array, check_takes_writes, decode
 from .pool import Pool
 from .schema import (
     ON_A_STANDBY,
-    check_format,
     check_timeline_is_readable,
     find_or_create,
     in_transaction,
@@ -30,12 +29,7 @@ from .schema import (
 
 _T = TypeVar("_T")
 
-_FAILED_OVER = (
-    "the server's timeline has changed, so it may be a promoted replica that lacks marks: stop the "
-    "workers and the old primary, call restored(), withdraw the names that were lost, and only "
-    "then call release(); if the change lost nothing, as with pg_upgrade, the manual's page on "
-    "failovers has the statement that accepts it"
-)
+_IF_OPEN, _IN_ANY_MODE = {"modes": as_array(OPEN_MODES)}, {"modes": as_array(list(Mode))}
 
 
 class PostgresStore:
@@ -63,11 +57,11 @@ class PostgresStore:
         self._sql = Sql(schema, trust_failover, prepare, first_mode.value)
         self._bulk = BulkSql(self._sql)
         self._pool = Pool(address, connections)
-        self._clock_offset = 0.0  # the server's clock less our monotonic one, or a little less
+        self._head = Head(self._sql)
         if not trust_failover:
             self._use(partial(check_timeline_is_readable, self._sql))
         self._use(partial(find_or_create, self._sql, schema, create))
-        self._use(lambda connection: self._ask(connection, self._sql.head))
+        self._use(self._head.read)
 
     def __reduce__(self) -> NoReturn:
         raise TypeError(
@@ -84,16 +78,16 @@ class PostgresStore:
         return self._use(lambda connection: self._read(connection, name)[0])
 
     def _read(self, connection: Connection, name: str) -> tuple[Stored, rows.Row]:
-        row = self._ask(connection, self._sql.read, name=name)
+        row = self._head.ask(connection, self._sql.read, {"name": name})
         if row["name"] is not None:
-            return _decode(f"operation {name!r}", rows.to_stored, row, row["now"]), row
+            return decode(f"operation {name!r}", rows.to_stored, row, row["now"]), row
         is_whole = row["mode"] is Mode.LIVE and not row["failed_over"]
         return Stored(NEW if is_whole else MAYBE_LOST), row
 
     def events(self, name: str) -> list[StoredEvent]:
         def read(connection: Connection) -> list[StoredEvent]:
-            found = connection.run(self._sql.events, name=name)
-            return [_decode(f"operation {name!r}", rows.to_event, row) for row in found]
+            found = connection.run(self._sql.events, {"name": name})
+            return [decode(f"operation {name!r}", rows.to_event, row) for row in found]
 
         return self._use(read)
 
@@ -104,7 +98,7 @@ class PostgresStore:
         after = ""
 
         def read_page(connection: Connection) -> Rows:
-            return connection.run(statement, after=after, state=state and state.value)
+            return connection.run(statement, {"after": after, "state": state and state.value})
 
         while page := self._use(read_page):
             for row in page:
@@ -116,7 +110,7 @@ class PostgresStore:
     def counts(self) -> dict[OperationState, int]:
         def count(connection: Connection) -> dict[OperationState, int]:
             return {
-                _decode("its list of states", OperationState, row["state"]): row["count"]
+                decode("its list of states", OperationState, row["state"]): row["count"]
                 for row in connection.run(self._sql.counts)
             }
 
@@ -127,25 +121,29 @@ class PostgresStore:
     def swap(
         self, name: str, before: Stored, record: Record, event: Event, synced: bool
     ) -> Stored | None:
-        # The server can crash and come back between two steps of a restore, which then goes on.
+        # If the server crashes and comes back in the middle of a restore, the restore goes on. It
+        # would never notice that an unsynced quarantine had been lost.
         synced = synced or event.name == "restored"
         step_id = new_step_id()
         values = _values(name, stamp(before, record, event, step_id, 0.0), event)
-        values |= {"before_step": before.step_id, "synced": synced, "not_after": math.inf}
         statement, is_new = self._sql.update, None
         if before.changed_at is None:  # an unknown name, whose record depends on the mode
             statement, is_new = self._sql.insert, before.record.state is OperationState.READY
         modes, was_sent = _modes_for(event.name, is_new), False
+        values.update(before_step=before.step_id, synced=synced, modes=modes, not_after=math.inf)
 
         def write(connection: Connection) -> float | None:
             nonlocal was_sent
             may_have_landed, was_sent = was_sent, True
-            if event.name == "started":  # one that landed after we gave up would have no owner
-                values["not_after"] = connection.deadline + self._clock_offset
-            row = self._write(connection, statement, modes, **values)
-            # Sending it again came first, as that waits for an earlier one which is still running.
+            # A claim can be delayed until its caller has given up. It would then have no owner, so
+            # the server is told when to stop accepting it.
+            if event.name == "started":
+                values["not_after"] = connection.deadline + self._head.clock_offset
+            row = self._head.write(connection, statement, values)
+            # A repeat writes nothing if an earlier try, whose reply was lost, has landed. Only now
+            # can that be looked up: the repeat has waited for any try that was still running.
             if row["written_at"] is None and may_have_landed:
-                row = self._write(connection, self._sql.find_step, Mode, **values)
+                row = self._head.write(connection, self._sql.find_step, values | _IN_ANY_MODE)
             if row["written_at"] is None and not takes_step(row["mode"], event):
                 raise Fault(WHY_CLOSED[row["mode"]])
             written_at: float | None = row["written_at"]
@@ -165,21 +163,21 @@ class PostgresStore:
                 is_current = current.revision == stored.revision
             else:
                 values = {"name": name, "step": stored.step_id, "synced": True}
-                row = self._write(connection, self._sql.confirm, OPEN_MODES, **values)
+                row = self._head.write(connection, self._sql.confirm, values | _IF_OPEN)
                 is_current = row["written_at"] is not None
-            _check_takes_writes(row, OPEN_MODES)
+            check_takes_writes(row, OPEN_MODES)
             return is_current
 
         return self._use(confirm, patient=True)
 
     def prune(self, age_seconds: float, forget: bool) -> int:
-        cutoff = self._use(lambda c: self._ask(c, self._sql.head))["now"] - age_seconds
+        cutoff = self._use(self._head.read)["now"] - age_seconds
         statement, after, count = self._sql.forget if forget else self._sql.empty, "", 0
 
         def prune_page(connection: Connection) -> rows.Row:
             values = {"after": after, "cutoff": cutoff, "step": new_step_id(), "synced": True}
-            row = self._write(connection, statement, OPEN_MODES, **values)
-            _check_takes_writes(row, OPEN_MODES)
+            row = self._head.write(connection, statement, values | _IF_OPEN)
+            check_takes_writes(row, OPEN_MODES)
             return row
 
         while (page := self._use(prune_page))["last"] is not None:
@@ -191,33 +189,15 @@ class PostgresStore:
 
         def change(connection: Connection) -> None:
             connection.script(self._sql.lock)  # waits for every write in flight
-            head = self._ask(connection, self._sql.head)
-            if mode is Mode.RESTORING:  # the one way to go on after a failover
+            head = self._head.read(connection)
+            if mode is Mode.RESTORING:  # a restore is what a failover calls for
                 head["failed_over"] = False
-            _check_takes_writes(head, allowed)
+            check_takes_writes(head, allowed)
             connection.run(self._sql.accept_timeline)
-            connection.run(self._sql.set_mode, mode=mode.value)
+            connection.run(self._sql.set_mode, {"mode": mode.value})
             allowed.add(mode)  # if the commit's reply is lost, the next try finds this mode
 
         self._use(lambda connection: in_transaction(connection, partial(change, connection)))
-
-    def _write(
-        self, connection: Connection, statement: Statement, modes: Iterable[Mode], **values: object
-    ) -> rows.Row:
-        """Run a statement that changes nothing unless the journal is in one of these modes."""
-        values["modes"] = _as_array(tuple(modes))
-        row = self._ask(connection, statement, **values)
-        if row["failed_over"] is None:  # so far, every writer has trusted failovers
-            in_transaction(connection, partial(self._store_first_timeline, connection))
-            row = self._ask(connection, statement, **values)
-        if row["failed_over"] is not False:
-            raise Fault(_FAILED_OVER)
-        return row
-
-    def _store_first_timeline(self, connection: Connection) -> None:
-        connection.script(self._sql.lock)
-        if self._ask(connection, self._sql.head)["failed_over"] is None:
-            connection.run(self._sql.accept_timeline)
 
     # Listing and moving.
 
@@ -229,15 +209,14 @@ class PostgresStore:
 
         def read(connection: Connection) -> list[Entry]:
             entries = {}
-            for row in connection.run(statement, name=start, state=state and state.value):
-                stored = _decode(f"operation {row['name']!r}", rows.to_stored, row, row["now"])
+            for row in connection.run(statement, {"name": start, "state": state and state.value}):
+                stored = decode(f"operation {row['name']!r}", rows.to_stored, row, row["now"])
                 entries[row["name"]] = Entry(row["name"], stored, [])
             if histories and entries:
-                for row in connection.run(self._bulk.events, name=start, last=max(entries)):
+                names = {"name": start, "last": max(entries)}
+                for row in connection.run(self._bulk.events, names):
                     if entry := entries.get(row["name"]):
-                        entry.events.append(
-                            _decode(f"operation {entry.name!r}", rows.to_event, row)
-                        )
+                        entry.events.append(decode(f"operation {entry.name!r}", rows.to_event, row))
             return list(entries.values())
 
         return self._use(read, MAX_BULK_WAIT_SECONDS if histories else None)
@@ -246,8 +225,8 @@ class PostgresStore:
         return self._use(self._standing)
 
     def _standing(self, connection: Connection) -> Standing:
-        row = self._ask(connection, self._bulk.standing)
-        fault = _FAILED_OVER if row["failed_over"] else None
+        row = self._head.ask(connection, self._bulk.standing)
+        fault = FAILED_OVER if row["failed_over"] else None
         return Standing(row["mode"], row["copy_id"], row["last_name"], fault)
 
     def swap_standing(self, before: Standing, mode: Mode, copy_id: str | None) -> bool:
@@ -261,33 +240,21 @@ class PostgresStore:
                 raise Fault(found.fault)
             if is_swapped := found.allows(before, mode, copy_id):
                 connection.run(self._sql.accept_timeline)
-                connection.run(self._bulk.set_standing, mode=mode.value, copy_id=copy_id)
+                connection.run(self._bulk.set_standing, {"mode": mode.value, "copy_id": copy_id})
 
         self._use(lambda connection: in_transaction(connection, partial(swap, connection)))
         return is_swapped
 
     def fill(self, copy_id: str | None, entries: list[Entry]) -> bool:
-        values = {"copy_id": copy_id, "synced": True, **fill_values(entries)}
+        values = {"copy_id": copy_id, "synced": True, "modes": as_array([Mode.FILLING])}
+        values |= fill_values(entries)
 
         def write(connection: Connection) -> rows.Row:
-            return self._write(connection, self._bulk.fill, [Mode.FILLING], **values)
+            return self._head.write(connection, self._bulk.fill, values)
 
         return bool(self._use(write, MAX_BULK_WAIT_SECONDS)["is_stored"])
 
     # Shared.
-
-    def _ask(
-        self, connection: Connection, statement: Statement, **values: object
-    ) -> dict[str, Any]:
-        """Run a statement whose one row starts with the journal's own."""
-        found = connection.run(statement, **values)
-        if not found:
-            raise Fault("its own record is corrupt (it is missing)")
-        row = found[0]
-        check_format(row["format"])
-        row["mode"] = _decode("its own record", Mode, row["mode"])
-        self._clock_offset = row["now"] - time.monotonic()
-        return row
 
     def _use(
         self, work: Callable[[Connection], _T], seconds: float | None = None, patient: bool = False
@@ -302,30 +269,18 @@ def _values(name: str, after: Stored, event: Event) -> dict[str, Any]:
     """The parameters of a step. The server fills in its time."""
     noted = StoredEvent(event, event.late or after.record.claim, 0.0, _process.host, _process.pid)
     columns = rows.from_event(name, after.steps, noted)
-    return rows.from_stored(name, after) | {field: columns[c] for c, field in EVENT_FIELDS.items()}
+    values = rows.from_stored(name, after)
+    for column, field in EVENT_FIELDS.items():
+        values[field] = columns[column]
+    return values
 
 
 @cache
-def _modes_for(event: EventName, is_new: bool | None) -> tuple[Mode, ...]:
-    """Those in which a step may be taken. An unknown name is new in a live journal alone."""
+def _modes_for(event: EventName, is_new: bool | None) -> str:
+    """The modes in which the journal may take this step.
+
+    For a name with no row, `is_new` says what the step assumed. Such a name is new in a live
+    journal, but may have been lost from a restored one. It is None for a name that has a row.
+    """
     modes = [mode for mode in Mode if takes_step(mode, Event(event))]
-    return tuple(mode for mode in modes if is_new in (None, mode is Mode.LIVE))
-
-
-@cache
-def _as_array(modes: tuple[Mode, ...]) -> str:
-    return "{" + ",".join(str(mode.value) for mode in modes) + "}"
-
-
-def _check_takes_writes(head: rows.Row, modes: Collection[Mode]) -> None:
-    if head["failed_over"]:
-        raise Fault(_FAILED_OVER)
-    if head["mode"] not in modes:
-        raise Fault(WHY_CLOSED[head["mode"]])
-
-
-def _decode(what: str, decode: Callable[..., _T], *arguments: object) -> _T:
-    try:
-        return decode(*arguments)
-    except rows.DAMAGE as error:
-        raise Fault(f"{what} is corrupt ({error})") from error
+    return as_array([mode for mode in modes if is_new in (None, mode is Mode.LIVE)])
