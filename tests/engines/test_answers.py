@@ -92,7 +92,9 @@ def outage(journal, monkeypatch):
     ],
     ids=["running", "quarantined", "withdrawn", "completed"],
 )
-def test_a_refusal_is_taken_at_its_word(prepare, expected, place, wrapper):
+def test_a_refusal_decides_the_action_wherever_it_was_raised_and_however_wrapped(
+    prepare, expected, place, wrapper
+):
     journal = MemoryJournal()
     operation = (MemoryJournal() if place == "in another journal" else journal).operation("inner")
     prepare(operation)
@@ -111,7 +113,7 @@ def test_the_wait_is_what_is_left_of_the_longest_lease(journal):
     assert answer(journal, errors[-1]).lease_left_seconds == 0
 
 
-def test_another_intent_is_final(journal):
+def test_a_task_with_another_intent_fails_for_good(journal):
     succeed(journal.operation("charge", intent=intent_digest(b"a")))
     error = caught(enter, journal.operation("charge", intent=intent_digest(b"b")))
     assert outcome(journal, error) == (FAIL, IntentMismatchError)
@@ -218,7 +220,9 @@ SUCCESSORS = {
     "then", ["marks", "marks through an SDK", "in a group", "returns", "fails"]
 )
 @pytest.mark.parametrize(("successor", "expected"), SUCCESSORS.values(), ids=SUCCESSORS)
-def test_a_fenced_owner_follows_its_successor(successor, expected, then):
+def test_a_fenced_task_waits_retries_or_fails_as_its_successor_left_the_operation(
+    successor, expected, then
+):
     """Being fenced is no fault of the task's, so `on` is not asked."""
     journal = MemoryJournal()
     operation = journal.operation("charge")
@@ -238,6 +242,17 @@ def test_a_fenced_owner_follows_its_successor(successor, expected, then):
             raise SdkError
 
     assert answer(journal, caught(work), on=()).action is expected
+
+
+@pytest.mark.parametrize(("is_void", "expected"), [(False, WAIT), (True, RETRY)])
+def test_a_task_whose_success_is_overruled_by_a_void_runs_again(is_void, expected):
+    journal = MemoryJournal()
+    owner = Worker(operation := journal.operation("a"), lease=SHORT, marked=True, voidable=True)
+    outwait(operation)
+    operation.reconcile(lambda held: None, void=lambda held: is_void)
+    error = caught(owner.end)
+    assert type(error) is AttemptSealedError
+    assert answer(journal, error, on=()).action is expected
 
 
 def test_an_effect_outside_any_attempt_is_final(journal):
@@ -269,7 +284,9 @@ def test_an_operation_that_moves_on_while_it_is_judged_is_not_given_up(monkeypat
     assert judge.answer(error).action is WAIT
 
 
-def test_other_errors_are_left_alone_without_a_read(journal, operation, monkeypatch):
+def test_an_error_unrelated_to_any_journal_is_left_alone_without_a_read(
+    journal, operation, monkeypatch
+):
     succeed(operation)
     after_a_handled_refusal, cycle = KeyError(), KeyError()
     after_a_handled_refusal.__context__ = caught(enter, operation)
@@ -290,6 +307,6 @@ def test_a_failure_in_another_journal_is_left_alone(journal, operation, marked):
 @pytest.mark.parametrize(
     ("arguments", "named"), [(("payments.db", Exception), "journal"), ((MemoryJournal(), 3), "on")]
 )
-def test_bad_arguments_are_named_at_once(arguments, named):
+def test_an_adapter_names_a_bad_argument_when_it_is_made(arguments, named):
     with pytest.raises(TypeError, match=f"^{named}: expected"):
         Judge(*arguments)

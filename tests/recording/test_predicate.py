@@ -18,7 +18,7 @@ def wrapped(cause, error=None):
     return error
 
 
-def test_true_only_for_the_exception_that_left_its_operation_ready(journal, operation):
+def test_retry_if_is_true_only_for_the_exception_that_left_its_operation_ready(journal, operation):
     may_retry = journal.retry_if()
     first = fail(operation, marked=False)
     assert may_retry(first) is True
@@ -32,7 +32,7 @@ def test_true_only_for_the_exception_that_left_its_operation_ready(journal, oper
     assert may_retry(second) is False
 
 
-def test_an_explicit_cause_counts_and_a_mere_context_does_not(journal, operation):
+def test_retry_if_follows_an_explicit_cause_but_not_a_mere_context(journal, operation):
     error, bystander = fail(operation, marked=False), RuntimeError()
     bystander.__context__ = error
     assert journal.retry_if()(wrapped(error)) is True
@@ -41,7 +41,7 @@ def test_an_explicit_cause_counts_and_a_mere_context_does_not(journal, operation
 
 @pytest.mark.parametrize("wrap", [False, True])
 @pytest.mark.parametrize("same_journal", [False, True])
-def test_the_outermost_attempt_decides(journal, wrap, same_journal):
+def test_retry_if_goes_by_the_outermost_attempt_that_the_error_ended(journal, wrap, same_journal):
     outer = (journal if same_journal else MemoryJournal()).operation("outer")
     with pytest.raises((OSError, RuntimeError)) as caught, outer.attempt():
         error = fail(journal.operation("inner"), marked=False)
@@ -60,14 +60,14 @@ def test_the_outermost_attempt_decides(journal, wrap, same_journal):
         WithdrawnError,
     ],
 )
-def test_never_for_cancellation_or_a_refusal(journal, operation, cls):
+def test_retry_if_is_never_true_for_a_cancellation_or_a_refusal(journal, operation, cls):
     error = fail(operation, marked=False, error=cls())
     assert operation.state is READY
     for on in (BaseException, lambda _: True):
         assert journal.retry_if(on)(error) is journal.retry_if(on)(wrapped(error)) is False
 
 
-def test_types_and_hooks_can_only_narrow(journal, operation):
+def test_types_and_hooks_can_only_narrow_what_retry_if_allows(journal, operation):
     error, asked = fail(operation, marked=False), []
     assert journal.retry_if((KeyError, OSError))(error) is True
     assert journal.retry_if(KeyError)(error) is journal.retry_if(lambda _: False)(error) is False
@@ -84,7 +84,9 @@ def test_types_and_hooks_can_only_narrow(journal, operation):
         (lambda _: None, TypeError),
     ],
 )
-def test_a_hooks_error_surfaces_chained_and_is_stored(journal, operation, hook, raised):
+def test_the_error_of_a_retry_if_hook_is_raised_chained_and_is_stored(
+    journal, operation, hook, raised
+):
     error = fail(operation, marked=False)
     with pytest.raises(raised) as caught:
         journal.retry_if(hook)(error)
@@ -106,12 +108,12 @@ def test_a_hooks_errors_stop_at_16_causes_and_never_land_on_a_later_attempt(jour
 
 
 @pytest.mark.parametrize("on", [None, "OSError", int, (OSError, 3), OSError()])
-def test_on_must_be_types_or_a_hook(journal, on):
+def test_retry_if_takes_only_exception_types_or_a_hook(journal, on):
     with pytest.raises(TypeError, match="^on: expected"):
         journal.retry_if(on)
 
 
-def test_frozen_and_pickled_exceptions_keep_their_link(journal, operation):
+def test_retry_if_knows_the_attempt_of_a_frozen_or_pickled_exception(journal, operation):
     @attrs.frozen
     class Frozen(Exception):
         code: int

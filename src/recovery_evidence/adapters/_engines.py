@@ -21,26 +21,28 @@ from ..recording import (
     QuarantinedError,
     WithdrawnError,
 )
-from ..recording._for_engines import aftermaths, cancellation_behind, ended_an_attempt, matches
+from ..recording._for_engines import Aftermath, Reading, aftermaths, as_hook, read
 
 On = type[BaseException] | tuple[type[BaseException], ...] | Callable[[Exception], bool]
 
 
 class Action(Enum):
-    """Of several errors in a group, the first of these that any one needs is taken."""
+    """What the engine should do. If a group's errors need different ones, the earliest wins."""
 
     FAIL = auto()
+    """Give up for good."""
     WAIT = auto()
     """Deliver it again later. The task is not at fault."""
     LEAVE = auto()
     """The error has nothing to do with the journal."""
     RETRY = auto()
+    """The task failed safely, so the engine's own retry settings apply."""
 
 
 class Answer(NamedTuple):
     action: Action
     error: BaseException
-    """What to report: the journal's own word if it has one, and otherwise the task's error."""
+    """What to report: the journal's refusal or error if there is one, or else the task's error."""
     evidence: InterruptionEvidence | None = None
 
     @property
@@ -51,86 +53,101 @@ class Answer(NamedTuple):
 
 
 class Judge:
+    """Turns the errors of one journal's tasks into answers."""
+
     def __init__(self, journal: Journal, on: On) -> None:
         if not isinstance(journal, Journal):
             raise TypeError(f"journal: expected a Journal, got {type(journal).__name__}")
-        journal.retry_if(on)  # checks `on` now, rather than at the first failure
         self.journal = journal
-        self._on = on
+        self._on_agrees = as_hook(on)
 
     def answer(self, error: BaseException) -> Answer:
         """It may wait for the journal, but only if `concerns_a_journal(error)`."""
         try:
-            return self._read(error, set())
+            return self._answer(error, set(), is_inside_attempt=False)
         except JournalError as trouble:
             return Answer(Action.WAIT, trouble)
 
-    def _read(self, error: BaseException, seen: set[int], is_inside: bool = False) -> Answer:
-        """`is_inside` is for a member of a group that ended an attempt."""
-        chain = _unwrap(error, seen)
-        ended = next(filter(ended_an_attempt, chain), None)
-        is_inside = is_inside or ended is not None
-        attempts = [] if ended is None else aftermaths(self.journal, ended)
-        for refusal, is_latest, _ in attempts:
-            if refusal is not None:
-                refusal.__cause__ = error
-                # The next entry gets the stored result, or asks about a successor's quarantine.
-                is_overtaken = isinstance(refusal, QuarantinedError) and not is_latest
-                if is_overtaken or isinstance(refusal, AlreadyCompletedError):
-                    return Answer(Action.WAIT, refusal)
-                return self._take_at_its_word(refusal)
+    def _answer(self, error: BaseException, seen: set[int], is_inside_attempt: bool) -> Answer:
+        """`is_inside_attempt` is for a member of a group, when that group ended an attempt."""
+        reading = read(error, seen)
+        is_inside_attempt = is_inside_attempt or reading.ended is not None
+        attempts = [] if reading.ended is None else aftermaths(self.journal, reading.ended)
+        if (answer := self._answer_if_not_ready(error, attempts)) is not None:
+            return answer
 
-        # Each operation that the task entered is ready. One that it could not enter may not be.
-        word = next(filter(_is_a_journals_word, chain), None)
-        if word is not None and not (is_inside and isinstance(word, AttemptSealedError)):
-            return self._take_at_its_word(word)
+        # Each operation that the task entered is ready, but it may have been refused by another.
+        # A sealed error inside an attempt is different: it only says that the attempt was fenced.
+        refusal = reading.journal_error
+        is_fence = is_inside_attempt and isinstance(refusal, AttemptSealedError)
+        if refusal is not None and not is_fence:
+            return self._answer_for_refusal(refusal)
+
         members = [
-            self._read(each, seen, is_inside)
-            for each in _members(chain[-1])
+            self._answer(each, seen, is_inside_attempt)
+            for each in reading.members
             if id(each) not in seen
         ]
         worst = min(members, key=_urgency, default=Answer(Action.LEAVE, error))
         if worst.action in (Action.FAIL, Action.WAIT):
             return worst
-        if word is not None and not attempts:
-            # The group around it will judge, or a lost first claim left no trace of its attempt.
+        if not attempts:
+            # A fence that has no attempt here is in a group, which is judged in its turn. Or the
+            # server lost the name's first claim, and with it every trace of the attempt.
+            return Answer(Action.RETRY if is_fence else worst.action, error)
+        if any(each.was_fenced for each in attempts):  # no fault of the task's, so `on` has no say
             return Answer(Action.RETRY, error)
-        if ended is None or not attempts:
-            return Answer(worst.action, error)
-        if any(each.was_fenced for each in attempts):
-            return Answer(Action.RETRY, error)
-        # `retry_if` looks through one wrapper, and no further.
-        wrappers = chain[: chain.index(ended)]
-        if wrappers and not isinstance(ended, Exception):  # a cancellation counts as its timeout
-            is_timeout = cancellation_behind(wrappers[-1]) is ended
-            return Answer(self._ask_on(wrappers[-1]) if is_timeout else Action.LEAVE, error)
-        return Answer(self._ask_on(error if len(wrappers) < 2 else ended), error)
+        return Answer(self._action_for_safe_failure(reading), error)
 
-    def _take_at_its_word(self, word: BaseException) -> Answer:
-        """A refusal says all that matters, whichever journal gave it."""
-        if isinstance(word, (JournalError, AttemptInProgressError)):
-            return Answer(Action.WAIT, word)
-        if isinstance(word, QuarantinedError):
-            return Answer(Action.FAIL, word, word.evidence)
-        if isinstance(word, WithdrawnError) and word.operation:
+    def _answer_if_not_ready(
+        self, error: BaseException, attempts: list[Aftermath]
+    ) -> Answer | None:
+        """The answer for the outermost of these attempts whose operation is not ready."""
+        for refusal, was_overtaken, _ in attempts:
+            if refusal is not None:
+                refusal.__cause__ = error
+                # The next delivery gets the stored result. Or it asks the hooks about a quarantine
+                # that another worker has had a hand in, and that this run could not settle.
+                is_unsettled = was_overtaken and isinstance(refusal, QuarantinedError)
+                if is_unsettled or isinstance(refusal, AlreadyCompletedError):
+                    return Answer(Action.WAIT, refusal)
+                return self._answer_for_refusal(refusal)
+        return None
+
+    def _answer_for_refusal(self, refusal: BaseException) -> Answer:
+        """The type of a refusal or `JournalError` decides, whichever journal raised it."""
+        if isinstance(refusal, (JournalError, AttemptInProgressError)):
+            return Answer(Action.WAIT, refusal)
+        if isinstance(refusal, QuarantinedError):
+            return Answer(Action.FAIL, refusal, refusal.evidence)
+        if isinstance(refusal, WithdrawnError) and refusal.operation:
             with suppress(JournalError):  # a withdrawal is final, with or without its evidence
-                seen = self.journal.operation(word.operation).snapshot()
+                seen = self.journal.operation(refusal.operation).snapshot()
                 if seen.state is OperationState.WITHDRAWN:
-                    return Answer(Action.FAIL, word, seen.evidence)
-        elif type(word) is AttemptRefusedError and word.operation:
+                    return Answer(Action.FAIL, refusal, seen.evidence)
+        elif type(refusal) is AttemptRefusedError and refusal.operation:
             # Either the name has used all its attempts, or a restored journal is not released.
-            last = self.journal.operation(word.operation).snapshot().attempt
+            last = self.journal.operation(refusal.operation).snapshot().attempt
             if last is None or last.number < MAX_ATTEMPTS:
-                return Answer(Action.WAIT, word)
-        return Answer(Action.FAIL, word)
+                return Answer(Action.WAIT, refusal)
+        return Answer(Action.FAIL, refusal)
+
+    def _action_for_safe_failure(self, reading: Reading) -> Action:
+        """Choose the exception to show to `on`. `retry_if` looks through only one wrapper."""
+        ended, wrappers = reading.ended, reading.wrappers
+        assert ended is not None
+        if wrappers and not isinstance(ended, Exception):
+            # A cancellation ended the attempt. That is a failure only if a timeout caused it.
+            return self._ask_on(wrappers[-1]) if reading.is_timeout else Action.LEAVE
+        return self._ask_on(wrappers[0] if len(wrappers) == 1 else ended)
 
     def _ask_on(self, error: BaseException) -> Action:
-        on, was_asked = self._on, False
+        was_asked = False
 
         def ask(judged: Exception) -> bool:
             nonlocal was_asked
             was_asked = True
-            return matches(on, judged) if isinstance(on, (type, tuple)) else on(judged)
+            return self._on_agrees(judged)
 
         if self.journal.retry_if(ask)(error):
             return Action.RETRY
@@ -143,36 +160,11 @@ def concerns_a_journal(error: BaseException) -> bool:
     """If not, the answer is to leave the error alone. This reads no journal."""
     pending, seen = [error], set[int]()
     while pending:
-        chain = _unwrap(pending.pop(), seen)
-        if any(ended_an_attempt(each) or _is_a_journals_word(each) for each in chain):
+        reading = read(pending.pop(), seen)
+        if reading.ended is not None or reading.journal_error is not None:
             return True
-        pending += (each for each in _members(chain[-1]) if id(each) not in seen)
+        pending += (each for each in reading.members if id(each) not in seen)
     return False
-
-
-def _unwrap(error: BaseException, seen: set[int]) -> list[BaseException]:
-    """The error and what it wraps, as far as a group. `seen` keeps a cycle from going round.
-
-    An error raised while a refusal was being handled is a new matter, unless it says `from`. An
-    outage that an SDK wrapped without `from` is still an outage.
-    """
-    chain = [error]
-    while True:
-        seen.add(id(last := chain[-1]))
-        inner = cancellation_behind(last) or last.__cause__
-        if inner is None and isinstance(last.__context__, JournalError):
-            inner = last.__context__
-        if inner is None or id(inner) in seen or _members(last):
-            return chain
-        chain.append(inner)
-
-
-def _members(error: BaseException) -> tuple[BaseException, ...]:
-    return error.exceptions if isinstance(error, BaseExceptionGroup) else ()
-
-
-def _is_a_journals_word(error: BaseException) -> bool:
-    return isinstance(error, (AttemptRefusedError, JournalError))
 
 
 def _urgency(answer: Answer) -> tuple[int, float]:

@@ -8,13 +8,12 @@ from ._core import machine
 from ._core.model import OperationState
 from ._errors import AttemptRefusedError
 from ._journal import Journal
-from ._live import raised
+from ._live.predicate import as_hook
+from ._live.raised import Reading, links, read
+
+__all__ = ["Aftermath", "Reading", "aftermaths", "as_hook", "off_the_loop", "read"]
 
 _T = TypeVar("_T")
-
-# How `retry_if` reads an error, for the engines to read it alike.
-cancellation_behind = raised.cancellation_behind
-matches = raised.matches
 
 
 class Aftermath(NamedTuple):
@@ -22,32 +21,30 @@ class Aftermath(NamedTuple):
 
     refusal: AttemptRefusedError | None
     """What an entry would meet. None if the operation is ready."""
-    is_latest: bool
+    was_overtaken: bool
+    """Another worker has started a newer attempt, or has begun to void this one."""
     was_fenced: bool
-    """Also if a crash of the journal's server lost its claim."""
-
-
-def ended_an_attempt(error: BaseException) -> bool:
-    """In any journal. This reads none."""
-    return bool(raised.links(error))
+    """The attempt had expired or been recovered, or a crash of the server had lost its claim."""
 
 
 def aftermaths(journal: Journal, error: BaseException) -> list[Aftermath]:
     """One for each of this journal's attempts that `error` ended, the outermost first."""
-    found = []
-    for name, token in reversed(raised.links(error)):
-        stored, history = journal._recorder.read(name), journal._recorder.events(name)
+    found, recorder = [], journal._recorder
+    for name, token in reversed(links(error)):
+        stored, history = recorder.read(name), recorder.events(name)
         events = {each.event.name for each in history if each.claim and each.claim.token == token}
         if events:  # otherwise the attempt was another journal's
             record, refusal = stored.record, None
             if record.state is not OperationState.READY:
                 refusal = machine.refusal(record, name, stored.age_seconds)
             is_latest = record.claim is not None and record.claim.token == token
+            was_overtaken = not is_latest or "void_announced" in events
             was_fenced = bool(events & {"expired", "recovered"}) or "started" not in events
-            found.append(Aftermath(refusal, is_latest, was_fenced))
+            found.append(Aftermath(refusal, was_overtaken, was_fenced))
     return found
 
 
 async def off_the_loop(journal: Journal, work: Callable[[], _T]) -> _T:
     """Make a call that may wait for the journal, in one of the journal's own threads."""
-    return await _threads.call(journal._recorder.threads, False, work)
+    recorder = await journal._source.acurrent()
+    return await _threads.call(recorder.threads, False, work)

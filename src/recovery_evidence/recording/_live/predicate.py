@@ -9,17 +9,17 @@ from ..._checks import wrong_type
 from .._core import machine
 from .._core.model import OperationState
 from .._errors import AttemptRefusedError, JournalError
-from .._recorder import Recorder, logger
+from .._recorder import Recorder, Source, logger
 from .._threads import on_event_loop
 from . import raised
+from .raised import Links
 
 ErrorTypes = type[BaseException] | tuple[type[BaseException], ...]
 Hook = Callable[[Exception], bool]
-_Links = tuple[tuple[str, int], ...]
 
 
-def make_predicate(recorder: Recorder, on: ErrorTypes | Hook) -> Callable[[BaseException], bool]:
-    hook, named = _read_on(on)
+def make_predicate(source: Source, on: ErrorTypes | Hook) -> Callable[[BaseException], bool]:
+    hook, named = as_hook(on), _named_types(on)
 
     def may_retry(error: BaseException) -> bool:
         if not isinstance(error, BaseException):
@@ -28,7 +28,14 @@ def make_predicate(recorder: Recorder, on: ErrorTypes | Hook) -> Callable[[BaseE
                 "write retry=tenacity.retry_if_exception(journal.retry_if(...))"
             )
         judged, links = _find_links(error, named)
-        if not links or not _is_ready(recorder, links):
+        if not links:
+            return False
+        try:
+            recorder = source.current()
+            if not _is_ready(recorder, links):
+                return False
+        except JournalError as trouble:
+            logger.error("operation %r is not retried: %s", links[-1][0], trouble)
             return False
         if isinstance(error, named):
             return True
@@ -46,27 +53,48 @@ def make_predicate(recorder: Recorder, on: ErrorTypes | Hook) -> Callable[[BaseE
     return may_retry
 
 
-def _read_on(on: ErrorTypes | Hook) -> tuple[Callable[[Any], bool], tuple[type, ...]]:
-    """The hook to ask, and the types that the caller named. `BaseException` names nothing."""
+def as_hook(on: ErrorTypes | Hook) -> Callable[[Any], bool]:
+    """Check `on`, and give the function that says whether it agrees to retry an error."""
     if not isinstance(on, (type, tuple)):
         if not callable(on):
             wrong_type("on", on, "exception types or a hook")
-        return on, ()
-    types: tuple[type, ...] = on if isinstance(on, tuple) else (on,)
-    for each in types:
+        return on
+    for each in _as_tuple(on):
         if not (isinstance(each, type) and issubclass(each, BaseException)):
             raise TypeError(f"on: expected exception types or a hook, got {each!r}")
-    named = tuple(each for each in types if each is not BaseException)
-    return partial(raised.matches, types), named
+    return partial(_matches, on)
 
 
-def _find_links(error: BaseException, named: tuple[type, ...]) -> tuple[BaseException, _Links]:
+def _as_tuple(types: ErrorTypes) -> tuple[type, ...]:
+    return types if isinstance(types, tuple) else (types,)
+
+
+def _named_types(on: ErrorTypes | Hook) -> tuple[type, ...]:
+    """The types that the caller picked. `BaseException` covers everything, so it picks none."""
+    types = _as_tuple(on) if isinstance(on, (type, tuple)) else ()
+    return tuple(each for each in types if each is not BaseException)
+
+
+def _matches(types: ErrorTypes, error: BaseException) -> bool:
+    member = raised.only_member(error)
+    return isinstance(error, types) or (member is not error and _matches(types, member))
+
+
+def _find_links(error: BaseException, named: tuple[type, ...]) -> tuple[BaseException, Links]:
     """The exception to show to `on`, and the attempts that it ended."""
-    if (links := raised.links(error)) or (only := raised.only_member(error)) is error:
-        if not _is_failure(error, named):
-            return error, ()
-        return error, links or _links_of_cause(error, named)
-    return _find_links(only, named)  # a task group wraps even a single error
+    reading = raised.read(error, set())
+    ended = reading.ended
+    if ended is not error and (only := raised.only_member(error)) is not error:
+        return _find_links(only, named)
+    if not _is_failure(error, named):
+        return error, ()
+    # One wrapper is looked through: a timeout around the attempt, or an explicit `raise ... from`.
+    is_timeout = len(reading.wrappers) == 1 and reading.is_timeout
+    if ended is not None and (ended is error or is_timeout):
+        return error, raised.links(ended)
+    if (cause := error.__cause__) is not None and _is_failure(cause, named):
+        return error, raised.links(cause)
+    return error, ()
 
 
 def _is_failure(error: BaseException, named: tuple[type, ...]) -> bool:
@@ -74,27 +102,18 @@ def _is_failure(error: BaseException, named: tuple[type, ...]) -> bool:
     if raised.asks_to_stop(error):
         return False
     if isinstance(error, AttemptRefusedError):
-        return raised.was_freed(error)  # such as a refused repeat, whose first request is void
+        # A refusal is final, unless `once` has freed the operation since. That happens when a
+        # repeated request was refused, and `void` then cancelled the first one.
+        return raised.was_freed(error)
     if isinstance(error, BaseExceptionGroup) and not isinstance(error, Exception):
         return False  # it may hold a cancellation
     return isinstance(error, (Exception, *named))
 
 
-def _links_of_cause(error: BaseException, named: tuple[type, ...]) -> _Links:
-    cause = error.__cause__
-    if cause is not None and _is_failure(cause, named):
-        return raised.links(cause)
-    cancellation = raised.cancellation_behind(error)
-    return () if cancellation is None else raised.links(cancellation)
-
-
-def _is_ready(recorder: Recorder, links: _Links) -> bool:
-    try:
-        *others, last = [recorder.state_after(name, token) for name, token in links]
-    except JournalError as trouble:
-        logger.error("operation %r is not retried: %s", links[-1][0], trouble)
-        return False
-    # Tasks that await one future share its exception, and we cannot tell whose loop is asking.
+def _is_ready(recorder: Recorder, links: Links) -> bool:
+    *others, last = [recorder.state_after(name, token) for name, token in links]
+    # Several tasks that await one future get the same exception, so it can end unrelated attempts.
+    # We cannot tell which task is asking, and so a quarantine of any of them forbids the retry.
     return last is OperationState.READY and OperationState.QUARANTINED not in others
 
 
