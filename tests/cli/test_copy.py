@@ -83,7 +83,7 @@ def cut_short(monkeypatch, cli, target, method="counts", calls=0):
         cli("copy", *target.as_target, status=130)
 
 
-def test_everything_arrives_and_work_goes_on_there(journal, place, target, cli):
+def test_copy_moves_everything_and_work_goes_on_in_the_target(journal, place, target, cli):
     populate(journal)
     before = place.contents()
     assert "Operations copied: 9\n" in cli("copy", *target.as_target)
@@ -112,7 +112,7 @@ def test_a_file_of_format_1_moves_and_its_copy_moves_on(golden, target, new_plac
     assert "in use" in run("copy", *last.as_journal, *target.as_target, status=2)
 
 
-def test_a_restored_journal_still_awaits_its_release(journal, target, cli, monkeypatch):
+def test_the_copy_of_a_restored_journal_still_awaits_its_release(journal, target, cli, monkeypatch):
     fail(journal.operation("a"), marked=False)
     journal.restored()
     cut_short(monkeypatch, cli, target)
@@ -151,7 +151,7 @@ def test_a_retired_journal_reads_but_takes_no_step_whatever_is_tried(journal, ne
     assert "it is retired" in cli("show", "new", status=2)
 
 
-def test_a_worker_of_format_1_that_has_the_file_open_is_stopped_too(golden, new_place, run):
+def test_copy_stops_a_worker_of_format_1_that_has_the_file_open(golden, new_place, run):
     with closing(sqlite3.connect(golden, isolation_level=None)) as old:
         for statement, name in ((OLD_START, "a"), (OLD_START, "b"), (OLD_MARK, "b")):
             assert old.execute(statement, {"name": name}).rowcount == 1
@@ -163,7 +163,7 @@ def test_a_worker_of_format_1_that_has_the_file_open_is_stopped_too(golden, new_
         assert len(old.execute(OLD_FETCH, {"name": "b"}).fetchall()) != 1
 
 
-def test_no_mark_is_left_behind_by_workers_that_were_not_stopped(journal, target, cli):
+def test_copy_leaves_no_mark_behind_though_workers_were_not_stopped(journal, target, cli):
     effects = []
 
     def work(worker):
@@ -186,7 +186,7 @@ def test_no_mark_is_left_behind_by_workers_that_were_not_stopped(journal, target
 
 
 @pytest.mark.parametrize("kinds", [("sqlite", "postgres"), ("postgres", "sqlite")], ids="-".join)
-def test_after_a_kill_at_any_write_it_can_be_run_again(kinds, new_place, run, monkeypatch):
+def test_copy_can_be_run_again_after_a_kill_at_any_write(kinds, new_place, run, monkeypatch):
     """A kill comes just before or just after each of the copy's commits, in turn."""
     for store in ("sqlite.store", "postgres.bulk"):
         monkeypatch.setattr(f"recovery_evidence.recording._stores.{store}.MAX_BATCH_ROWS", 2)
@@ -268,7 +268,7 @@ def test_a_lost_target_can_be_replaced_but_only_one_ever_opens(
     succeed(journal.operation("a"))
     second, third = new_place("sqlite"), new_place("sqlite")
     cut_short(monkeypatch, cli, target)
-    cut_short(monkeypatch, cli, second, "_stand", calls=2)  # handed over, and not yet open
+    cut_short(monkeypatch, cli, second, "swap_standing", calls=2)  # handed over, and not yet open
     for other in (target, third):
         assert "can feed only one" in cli("copy", *other.as_target, status=2)
     assert not os.path.exists(third.location)
@@ -301,7 +301,7 @@ def test_a_target_that_lost_rows_never_opens(journal, target, cli, monkeypatch):
     assert not takes_steps(target)
 
 
-def test_a_target_in_use_is_refused_and_an_empty_one_will_do(journal, place, target, cli):
+def test_copy_refuses_a_target_in_use_and_accepts_an_empty_one(journal, place, target, cli):
     succeed(journal.operation("a"))
     with target.open() as other:
         succeed(other.operation("b"))
@@ -314,19 +314,19 @@ def test_a_target_in_use_is_refused_and_an_empty_one_will_do(journal, place, tar
 
 def test_a_target_that_comes_into_use_meanwhile_is_left_alone(journal, target, cli, monkeypatch):
     succeed(journal.operation("a"))
-    stand = Recorder._stand
+    stand = Recorder.swap_standing
     with target.open() as other:
 
         def after_a_worker(*arguments):
             other.operation("b").withdraw()
             return stand(*arguments)
 
-        monkeypatch.setattr(Recorder, "_stand", after_a_worker)
+        monkeypatch.setattr(Recorder, "swap_standing", after_a_worker)
         assert "another process changed it" in cli("copy", *target.as_target, status=2)
     assert list(target.contents()) == ["b"]
 
 
-def test_another_sources_unfinished_target_is_in_use(
+def test_copy_refuses_the_unfinished_target_of_another_source(
     journal, golden, target, cli, run, monkeypatch
 ):
     cut_short(monkeypatch, cli, target)
@@ -335,7 +335,9 @@ def test_another_sources_unfinished_target_is_in_use(
 
 
 @pytest.mark.parametrize("is_empty", [True, False])
-def test_the_source_is_no_target_however_it_is_spelt(journal, place, cli, tmp_path, is_empty):
+def test_copy_refuses_its_source_as_the_target_however_it_is_spelt(
+    journal, place, cli, tmp_path, is_empty
+):
     if not is_empty:
         succeed(journal.operation("a"))
     if place.server:

@@ -14,12 +14,12 @@ HELD = make_evidence(effect=MAYBE, cleanup=LEAKY, attempt=AttemptId(operation="p
 DECIDE = [sys.executable, "-m", "recovery_evidence", "decide"]
 
 
-def test_all_safe_exits_0():
+def test_decide_exits_0_if_every_record_is_safe():
     result = command("decide", "-", input=SAFE * 2)
     assert (result.returncode, result.stdout) == (0, "safe_to_retry\t-\t-\n" * 2)
 
 
-def test_any_quarantine_exits_1_and_says_why(tmp_path):
+def test_decide_exits_1_for_any_quarantine_and_says_why(tmp_path):
     (tmp_path / "held.json").write_text(wire.dumps(HELD) + "\n" + SAFE, encoding="utf-16")
     result = command("decide", tmp_path / "held.json", "-", input=SAFE)
     assert result.returncode == 1
@@ -29,7 +29,7 @@ def test_any_quarantine_exits_1_and_says_why(tmp_path):
     ]
 
 
-def test_json_output():
+def test_decide_prints_the_verdict_attempt_and_reasons_as_json():
     assert json.loads(command("decide", "--json", "-", input=wire.dumps(HELD)).stdout) == {
         "verdict": "quarantine_required",
         "operation": "pay-1",
@@ -75,7 +75,7 @@ def test_a_live_pipe_is_answered_line_by_line_and_a_closed_one_is_no_success():
         assert (child.wait(), child.stderr.read()) == (2, b"")
 
 
-def test_help_version_and_usage():
+def test_the_command_prints_its_help_version_and_usage():
     assert command("--version").stdout == f"recovery-evidence {version('recovery-evidence')}\n"
     assert "Exit status" in command("decide", "--help").stdout
     assert command().returncode == command("decide").returncode == 2

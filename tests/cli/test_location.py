@@ -89,7 +89,7 @@ def test_no_message_holds_a_password(postgres, golden, run, monkeypatch, tmp_pat
 
 
 @pytest.mark.parametrize("flag", ["--schema=x", "--trust-failover", "--no-prepare"])
-def test_a_servers_flag_is_refused_for_a_file(golden, run, flag):
+def test_a_flag_for_postgres_is_refused_for_a_sqlite_file(golden, run, flag):
     assert f"{flag}: expected --journal" in run("list", "--journal", golden, flag, status=2)
 
 

@@ -46,7 +46,7 @@ def advice(cli, name):
     return [shlex.split(step["command"])[1:] for step in steps]
 
 
-def test_list_on_format_1(golden, run):
+def test_list_reads_a_file_of_format_1(golden, run):
     assert len(run("list", "--journal", golden).splitlines()) == 8
     running = run("list", "--journal", golden, "--state", "running")
     assert running == "running\tmarked\t-\nrunning\trunning\t-\n"
@@ -109,7 +109,7 @@ def test_list_goes_past_a_batch(journal, place, cli):
 
 
 @pytest.mark.parametrize("age", ["90", "d", "-1d", "1e3s", "nand", "9" * 30 + "d", "1 d", "٣d"])
-def test_a_bad_age_is_refused(golden, run, age):
+def test_an_age_that_is_not_a_number_with_a_unit_is_refused(golden, run, age):
     assert "such as 90d" in run("prune", "--journal", golden, f"--older-than={age}", status=2)
 
 
@@ -141,7 +141,7 @@ def test_status_shows_a_release_that_was_forgotten(journal, cli):
     assert json.loads(cli("status", "--json"))["closed"] is None
 
 
-def test_status_is_1_past_a_lease_and_ends_no_lease(journal, cli):
+def test_status_exits_1_past_a_lease_and_ends_no_lease(journal, cli):
     Worker(journal.operation("alive"), lease=3600)
     cli("status")
     Worker(dead := journal.operation("dead"), lease=SHORT)
@@ -303,7 +303,7 @@ def test_conflicts_exit_1_and_bad_input_exits_2(journal, cli):
     assert cli("show", "typo") == "typo: withdrawn\n"
 
 
-def test_restored_and_release(journal, cli):
+def test_restored_quarantines_ready_work_and_release_admits_new_names(journal, cli):
     fail(journal.operation("ready"), marked=False)
     cli("restored")
     assert journal.operation("ready").state is QUARANTINED
@@ -319,6 +319,7 @@ COMMANDS = [
     ["show", "a"],
     ["recover", "a", *FINDING, "--kind", "unknown"],
     ["resolve", "a", *FINDING, "--committed"],
+    ["receipt", "a", "r", "--note", "checked"],
     ["withdraw", "a"],
     ["reconcile"],
     ["prune", "--older-than", "1d"],
@@ -329,7 +330,7 @@ COMMANDS = [
 
 
 @pytest.mark.parametrize("arguments", COMMANDS, ids=lambda words: words[0])
-def test_no_command_creates_the_journal(place, cli, arguments, tmp_path, monkeypatch):
+def test_no_command_but_init_creates_the_journal(place, cli, arguments, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     problem = cli(*arguments, status=2)
     assert not list(tmp_path.iterdir())

@@ -1,4 +1,4 @@
-"""The commands that work on a journal. None runs any work, and only `copy` creates a journal."""
+"""The commands for a journal. None runs any work, and only `init` and `copy` create one."""
 
 import argparse
 from collections.abc import Callable
@@ -21,10 +21,10 @@ from ._output import EXIT_HELD, EXIT_OK, complain, say
 Command = Callable[[DurableJournal, argparse.Namespace], int | None]
 
 
-def with_journal(run: Command, arguments: argparse.Namespace) -> int:
+def with_journal(run: Command, arguments: argparse.Namespace, *, create: bool) -> int:
     try:
         _location.check_flags(arguments)
-        with _open(arguments) as journal:
+        with _open(arguments, create=create) as journal:
             return run(journal, arguments) or EXIT_OK
     except StateConflictError as error:
         complain(str(error))
@@ -34,10 +34,13 @@ def with_journal(run: Command, arguments: argparse.Namespace) -> int:
 
 
 def _open(
-    arguments: argparse.Namespace, on_change: Callable[[str, Snapshot], None] | None = None
+    arguments: argparse.Namespace,
+    on_change: Callable[[str, Snapshot], None] | None = None,
+    *,
+    create: bool = False,
 ) -> DurableJournal:
     options = _location.options(arguments, arguments.journal)
-    return open_journal(arguments.journal, create=False, on_change=on_change, **options)
+    return open_journal(arguments.journal, create=create, on_change=on_change, **options)
 
 
 def _facts(arguments: argparse.Namespace) -> CleanupFacts:
@@ -48,7 +51,7 @@ def _facts(arguments: argparse.Namespace) -> CleanupFacts:
     )
 
 
-def _known(journal: Journal, name: str) -> tuple[Operation, Look]:
+def _look_up(journal: Journal, name: str) -> tuple[Operation, Look]:
     operation = journal.operation(name)  # checks the name
     seen = look(journal, name)
     if seen.snapshot.changed_at is None:
@@ -69,14 +72,15 @@ def list_operations(journal: Journal, arguments: argparse.Namespace) -> None:
 
 
 def show(journal: Journal, arguments: argparse.Namespace) -> None:
-    # The history is read last, so the advice never has a revision that is newer than what is shown.
-    operation, seen = _known(journal, arguments.name)
+    # A worker may store news between our two reads. The revision comes from the first, so that
+    # the printed commands are refused if the operator has not seen all that happened.
+    operation, seen = _look_up(journal, arguments.name)
     history, place = operation.history, _location.words(arguments)
     _show.details(seen, history, place, why_closed(journal), arguments.json)
 
 
 def recover(journal: Journal, arguments: argparse.Namespace) -> None:
-    operation, _ = _known(journal, arguments.name)
+    operation, _ = _look_up(journal, arguments.name)
     operation.recover(
         attempt=arguments.attempt,
         kind=InterruptionKind(arguments.kind),
@@ -88,7 +92,7 @@ def recover(journal: Journal, arguments: argparse.Namespace) -> None:
 
 
 def resolve(journal: Journal, arguments: argparse.Namespace) -> None:
-    operation, _ = _known(journal, arguments.name)
+    operation, _ = _look_up(journal, arguments.name)
     given = (
         arguments.context_closed or arguments.resources_reclaimed or arguments.evidence_finalized
     )
@@ -100,6 +104,12 @@ def resolve(journal: Journal, arguments: argparse.Namespace) -> None:
         receipt=arguments.receipt,
         revision=arguments.revision,
     )
+    _show.summary(operation.snapshot())
+
+
+def correct_receipt(journal: Journal, arguments: argparse.Namespace) -> None:
+    operation, _ = _look_up(journal, arguments.name)
+    operation.correct_receipt(arguments.text, note=arguments.note, revision=arguments.revision)
     _show.summary(operation.snapshot())
 
 
@@ -121,6 +131,17 @@ def reconcile(journal: Journal, arguments: argparse.Namespace) -> None:
                 if changes:
                     _show.summary(changes[-1])
                     changes.clear()
+
+
+def init(journal: Journal, _: argparse.Namespace) -> int:
+    """Opening the journal has created it. A deployment must stop if workers could not use it."""
+    if closed := why_closed(journal):
+        return complain(f"the journal is there, but takes no steps: {closed}")
+    if next(journal.operations(), None) is None:
+        say("The journal is there, and is empty: every name may run.")
+    else:
+        say("The journal is there, and has operations. Nothing was changed.")
+    return EXIT_OK
 
 
 def prune(journal: Journal, arguments: argparse.Namespace) -> None:

@@ -42,12 +42,17 @@ def make_parser() -> argparse.ArgumentParser:
     _decide.add_command(commands)
 
     def add(
-        name: str, run: _operator.Command, text: str, statuses: str = _IF_DONE
+        name: str,
+        run: _operator.Command,
+        text: str,
+        statuses: str = _IF_DONE,
+        *,
+        create: bool = False,
     ) -> argparse.ArgumentParser:
         epilog = _EXIT_STATUS.format(statuses)
         command = commands.add_parser(name, help=text, description=text, epilog=epilog)
         _location.add_arguments(command)
-        command.set_defaults(run=partial(_operator.with_journal, run))
+        command.set_defaults(run=partial(_operator.with_journal, run, create=create))
         return command
 
     _add_reading(add)
@@ -57,14 +62,21 @@ def make_parser() -> argparse.ArgumentParser:
 
 
 def _add_reading(add: _Add) -> None:
-    statuses = "0 if all is well, 1 if any operation is quarantined or past its lease"
-    parser = add("status", _status.run, "count operations, and name the oldest held one", statuses)
+    text = "count operations, and name the oldest held one and the oldest unfinished one"
+    statuses = (
+        "0 if all is well, 1 if any operation is quarantined, past its lease or unfinished for "
+        "too long"
+    )
+    parser = add("status", _status.run, text, statuses)
+    text = "exit 1 if an operation has been ready after an attempt for longer than this"
+    _add_age(parser, "--unfinished-for", text)
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
     parser = add("list", _operator.list_operations, "list operations with their states")
     parser.add_argument("--state", choices=[state.value for state in OperationState])
     parser.add_argument("--prefix", default="", help="only names that start with this")
-    _add_age(parser, "only those whose last step is older than this", default=timedelta(0))
+    text = "only those whose last step is older than this"
+    _add_age(parser, "--older-than", text, default=timedelta(0))
     parser.add_argument("--json", action="store_true", help="print JSON Lines")
 
     parser = add("show", _operator.show, "say what happened to an operation, and what to do next")
@@ -92,14 +104,25 @@ def _add_ways_out(add: _Add) -> None:
     text = "with --committed: the outside system's reference, or a `once` function's stored result"
     parser.add_argument("--receipt", help=text)
 
+    text = "set or correct the receipt of a completed operation"
+    parser = add("receipt", _operator.correct_receipt, text, _IF_UNCHANGED)
+    _add_name(parser)
+    text = "the new receipt; for a `once` function, its result: JSON, unless it returns str"
+    parser.add_argument("text", metavar="TEXT", help=text)
+    _add_revision_and_note(parser)
+
     _add_name(add("withdraw", _operator.withdraw, "give an operation up for good", _IF_UNCHANGED))
     text = "end expired leases, and complete quarantines that have their own receipt"
     add("reconcile", _operator.reconcile, text)
 
 
 def _add_upkeep(add: _Add) -> None:
+    text = "create the journal if there is none, and leave an existing one as it is"
+    add("init", _operator.init, text, "0 if the journal is there and takes steps", create=True)
+
     parser = add("prune", _operator.prune, "drop the history and receipt of completed operations")
-    _add_age(parser, "only those that completed longer ago than this", required=True)
+    text = "only those that completed longer ago than this"
+    _add_age(parser, "--older-than", text, required=True)
     parser.add_argument(
         "--forget", action="store_true", help="drop their names too: your promise that none returns"
     )
@@ -121,15 +144,20 @@ def _add_finding(parser: argparse.ArgumentParser, about_facts: str) -> None:
     parser.add_argument(
         "--attempt", required=True, type=int, metavar="N", help="the attempt that you looked at"
     )
-    parser.add_argument("--revision", help="from `show`; any change since then stops the command")
-    parser.add_argument("--note", required=True, help="what you checked; stored as given")
+    _add_revision_and_note(parser)
     facts = parser.add_argument_group("cleanup facts that you confirmed", about_facts)
     for flag, meaning in FACT_FLAGS.items():
         facts.add_argument(flag, action="store_true", help=meaning)
 
 
+def _add_revision_and_note(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--revision", help="from `show`; any change since then stops the command")
+    parser.add_argument("--note", required=True, help="what you checked; stored as given")
+
+
 def _add_age(
     parser: argparse.ArgumentParser,
+    flag: str,
     text: str,
     *,
     required: bool = False,
@@ -137,7 +165,7 @@ def _add_age(
 ) -> None:
     text = f"{text}, such as 30s, 15m, 12h or 90d"
     parser.add_argument(
-        "--older-than", type=_age, metavar="AGE", required=required, default=default, help=text
+        flag, type=_age, metavar="AGE", required=required, default=default, help=text
     )
 
 

@@ -11,7 +11,8 @@ from ..recording import AttemptRecord, OperationState, Snapshot
 from ..recording._for_command import Look
 from ._output import say, say_json
 
-# Quarantines come first, or `reconcile` would visit those that it makes twice.
+# `reconcile` can turn a running operation into a quarantined one. It visits quarantines first, so
+# that it meets no operation twice.
 HELD = (OperationState.QUARANTINED, OperationState.RUNNING)
 
 FACT_FLAGS = {
@@ -81,7 +82,25 @@ def details(
     for condition, line in advice:
         say(f"If {condition}:")
         say(f"  {line}")
+    if not closed:
+        for hint in _hints(snapshot, history):
+            say(hint)
     say_closed(closed)
+
+
+def _hints(snapshot: Snapshot, history: tuple[AttemptRecord, ...]) -> list[str]:
+    """Advice in words. A printed command with a made-up receipt could be run as it stands."""
+    if snapshot.state is OperationState.READY:
+        return ["It is unfinished: send its task again, or give it up with `withdraw`."]
+    if snapshot.state is OperationState.QUARANTINED and snapshot.attempt:
+        return [
+            "With --committed, add --receipt TEXT to store the result that later calls get.",
+            "The command `receipt` can also set it afterwards.",
+        ]
+    if snapshot.state is OperationState.COMPLETED and history:
+        verb = "set" if snapshot.receipt is None else "correct"
+        return [f"The command `receipt` can {verb} its result, with --revision {snapshot.revision}"]
+    return []
 
 
 def say_closed(why: str | None) -> None:

@@ -20,7 +20,7 @@ class Look(NamedTuple):
     snapshot: Snapshot
     changed_at: float
     age_seconds: float
-    """Since its last step."""
+    """The time since its last step."""
     is_past_lease: bool
     known_committed: bool
 
@@ -30,7 +30,7 @@ def look(journal: Journal, name: str) -> Look:
 
 
 def looks(journal: Journal, state: OperationState | None, prefix: str = "") -> Iterator[Look]:
-    """In the order of the names, a batch at a time."""
+    """Read the operations in the order of their names, with one batch in memory at a time."""
     for page in journal._recorder.pages(state, prefix):
         for name, stored, _ in page:
             if not name.startswith(prefix):
