@@ -1,5 +1,7 @@
 """What `celery worker` loads in the tests."""
 
+import os
+
 from celery import Celery
 
 from recovery_evidence.adapters.celery import task_class
@@ -14,6 +16,9 @@ app.conf.update(
     worker_lost_wait=0.1,
     worker_prefetch_multiplier=1,
 )
+if "SHOP_VISIBILITY_SECONDS" in os.environ:
+    seconds = int(os.environ["SHOP_VISIBILITY_SECONDS"])
+    app.conf.broker_transport_options = {"visibility_timeout": seconds}
 Base = task_class(shop.journal, shop.is_worth_a_retry)
 
 
@@ -29,6 +34,12 @@ for name, options in {
     "place with backoff": {"max_retries": 1, "retry_backoff": 2, "retry_jitter": False},
 }.items():
     app.task(name=name, base=Base, default_retry_delay=0.05, **options)(place)
+
+
+@app.task(name="visit")
+def visit(order, point):
+    """Stands for the next task of a chain, or for an error callback."""
+    shop.cues.visit(order, point)
 
 
 @app.task(name="retry from inside", base=Base, bind=True)

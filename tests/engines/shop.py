@@ -49,6 +49,7 @@ def place_in_a_plain_attempt(order):
 
 WAYS = {
     "with hooks": journal.once(str, watcher, lease=LEASE_SECONDS, **HOOKS)(send),
+    "with find alone": journal.once(str, watcher, find=HOOKS["find"])(send),
     "without hooks": journal.once(str, watcher)(send),
     "plain": place_in_a_plain_attempt,
 }

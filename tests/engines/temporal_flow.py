@@ -13,13 +13,16 @@ from temporalio.worker import Worker
 @workflow.defn(name="order", sandboxed=False)  # the example covers the sandbox
 class Order:
     @workflow.run
-    async def run(self, queue: str, kind: str, args: list[str], tries: int, seconds: float) -> str:
+    async def run(
+        self, queue: str, kind: str, args: list[str], tries: int, seconds: float, in_all: float
+    ) -> str:
         pause = timedelta(seconds=0.2)
         return await workflow.execute_activity(
             kind,
             args=args,
             task_queue=queue,
             start_to_close_timeout=timedelta(seconds=seconds),
+            schedule_to_close_timeout=timedelta(seconds=in_all) if in_all else None,
             retry_policy=RetryPolicy(pause, maximum_interval=2 * pause, maximum_attempts=tries),
         )
 

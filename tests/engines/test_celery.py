@@ -2,6 +2,7 @@
 
 import time
 from contextlib import contextmanager
+from datetime import timedelta
 from functools import partial
 
 import pytest
@@ -11,12 +12,14 @@ from recovery_evidence._bounds import MAX_REDELIVERIES
 from recovery_evidence.recording import (
     AlreadyCompletedError,
     AttemptInProgressError,
+    DeferredJournal,
     IntentMismatchError,
     JournalError,
     MemoryJournal,
     QuarantinedError,
     WithdrawnError,
     manual,
+    open_journal,
 )
 from tests.engines.stage import (
     BEFORE_MARK,
@@ -31,9 +34,10 @@ from tests.engines.stage import (
     running,
 )
 from tests.support import ROOT, python, wait_until
+from tests.support.docs import run_block
 from tests.support.journals import READY, Worker, fail, succeed
 from tests.support.postgres import PostgresServer
-from tests.support.provider import FAULTS
+from tests.support.provider import FAULTS, LATE
 from tests.support.redis_server import RedisServer
 
 celery = pytest.importorskip("celery")
@@ -54,14 +58,18 @@ class CeleryStage(Stage):
         program = ["-m", "celery", "-q", "-A", "tests.engines.celery_app", "worker"]
         self.worker = self.start(*program, "--pool=prefork", "--concurrency=4", *QUIET)
 
-    def redeliver(self):
+    def redeliver(self, after_seconds=0):
         """What a worker does with each message that has been out for the visibility timeout."""
-        options = {"visibility_timeout": 0, "unacked_mutex_key": "ours"}  # a worker may hold theirs
+        # A worker may be holding the usual mutex.
+        options = {"visibility_timeout": after_seconds, "unacked_mutex_key": "ours"}
         with self.app.connection_for_write(transport_options=options) as broker:
             broker.default_channel.qos.restore_visible(num=100, interval=1)
 
     def send(self, order, way="with hooks", task="place", **options):
         return self.app.send_task(task, (order, way), **options).id
+
+    def visitor(self, order, point):
+        return self.app.signature("visit", (order, point), immutable=True)
 
     def outcome(self, task_id, passing=()):
         """The first result or error that the store has for good, unless its type is `passing`."""
@@ -95,13 +103,13 @@ def stage(tmp_path_factory, postgres):
 # The faults.
 
 
-def test_the_seven_faults(stage):
+def test_celery_places_each_order_once_through_network_faults_and_kills(stage):
     for fault in FAULTS:
         stage.provider.arm(fault, fault)
     stage.finish({fault: stage.send(fault) for fault in FAULTS})
 
 
-def test_the_soft_and_the_hard_time_limit(stage):
+def test_celery_finishes_an_order_after_its_soft_or_hard_time_limit(stage):
     """Celery itself stores a failure at the hard limit, though it puts the message back."""
     soft = stage.hold_at_each_point(partial(stage.send, soft_time_limit=3), "soft")
     hard = stage.hold_at_each_point(partial(stage.send, time_limit=3), "hard")
@@ -109,7 +117,20 @@ def test_the_soft_and_the_hard_time_limit(stage):
     stage.finish(hard, passing=celery.exceptions.TimeLimitExceeded)
 
 
-def test_a_redelivery_while_the_first_run_is_alive(stage):
+@pytest.mark.large
+def test_at_the_hard_time_limit_the_error_callback_runs_though_the_effect_follows(stage, order):
+    stage.cue(order, START, "", HOLD)
+    stage.cue(order, BEFORE_MARK, HOLD)
+    task = stage.send(order, time_limit=4, link_error=stage.visitor(order, "errback"))
+    with pytest.raises(celery.exceptions.TimeLimitExceeded):
+        stage.app.AsyncResult(task).get(PATIENCE_SECONDS)
+    stage.await_visit(order, "errback")
+    assert stage.provider.commits[order] == 0
+    stage.release(order)
+    stage.finish({order: task}, passing=celery.exceptions.TimeLimitExceeded)
+
+
+def test_a_redelivery_while_the_first_run_is_alive_places_the_order_once(stage):
     tasks = stage.hold_at_each_point(stage.send, "slow")
     stage.redeliver()
     stage.finish(tasks)
@@ -117,7 +138,7 @@ def test_a_redelivery_while_the_first_run_is_alive(stage):
     stage.finish(tasks)
 
 
-def test_a_killed_worker(stage):
+def test_a_new_celery_worker_finishes_the_orders_of_a_killed_one(stage):
     tasks = stage.hold_at_each_point(stage.send, "worker lost")
     kill(stage.worker)
     # Until its last child is gone, Redis would hand a message to the dead worker's connection.
@@ -127,7 +148,7 @@ def test_a_killed_worker(stage):
     stage.finish(tasks)
 
 
-def test_a_journal_outage(tmp_path):
+def test_celery_tasks_wait_out_a_journal_outage(tmp_path):
     with PostgresServer() as server, CeleryStage(tmp_path, server.url) as stage:
         stage.environment["SHOP_OUTAGE_SECONDS"] = "1"
         stage.start_worker()
@@ -151,6 +172,31 @@ def test_a_running_attempt_is_waited_out_without_using_up_max_retries(stage, ord
     stage.release(order)
     stage.finish({order: task})
     assert len(stage.visits(order)) <= 2  # one wait is enough only if it lasts the whole lease
+
+
+@pytest.mark.large
+def test_a_lease_longer_than_the_visibility_timeout_starts_a_chains_next_task_once(
+    tmp_path, postgres
+):
+    """The task also has only one wait left, which the pauses within the lease must not use up."""
+    with CeleryStage(tmp_path, postgres.new_database()) as stage:
+        stage.environment["SHOP_VISIBILITY_SECONDS"] = "6"
+        stage.start_worker()
+        stage.cue("order", START, HOLD)
+        following, headers = stage.visitor("order", "next task"), {_WAITS: MAX_REDELIVERIES - 1}
+        stage.finish({"warm": stage.send("warm")})
+        task = stage.send("order", chain=[following], headers=headers)
+        stage.await_visit("order", START)
+        Worker(stage.journal.operation("order"), lease=8)
+        stage.release("order")
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while not stage.visits("order", "next task") and time.monotonic() < deadline:
+            stage.redeliver(after_seconds=6)
+            time.sleep(0.1)
+        stage.finish({"order": task})
+        redis = stage.app.backend.client
+        wait_until(lambda: not (redis.llen("celery") or redis.hlen("unacked")), PATIENCE_SECONDS)
+        assert len(stage.visits("order", "next task")) == 1
 
 
 def test_waits_leave_the_retries_for_real_failures(stage, order):
@@ -190,7 +236,7 @@ def test_a_retry_from_inside_the_block_waits_for_the_attempts_end(stage, order):
     stage.finish({order: stage.app.send_task("retry from inside", (order,)).id})
 
 
-def test_the_waits_have_a_bound(stage, order):
+def test_a_task_that_has_used_all_its_waits_fails_with_the_refusal(stage, order):
     Worker(stage.journal.operation(order), lease=3600)
     task = stage.send(order, task="place with autoretry", headers={_WAITS: MAX_REDELIVERIES})
     error = stage.outcome(task)
@@ -236,7 +282,7 @@ def test_a_failure_that_on_turns_down_is_final(stage, order):
 
 
 @pytest.mark.parametrize(("task", "runs"), [("place", 1), ("place with autoretry", 3)])
-def test_any_other_error_is_left_to_celery(stage, order, task, runs):
+def test_an_error_unrelated_to_the_journal_is_left_to_celery(stage, order, task, runs):
     stage.cue(order, START, *[RAISE] * 9)
     error = stage.outcome(stage.send(order, task=task))
     assert (type(error), len(stage.visits(order))) == (ConnectionError, runs)
@@ -280,6 +326,22 @@ def test_a_failure_after_the_mark_fails_once_as_its_quarantine(stage, order):
     assert (len(stage.visits(order)), stage.provider.commits[order]) == (1, 1)
 
 
+def test_the_periodic_job_finds_a_late_commit_with_nobody_on_call(stage):
+    stage.provider.arm(order := "periodic-17", LATE, late_by=9)
+    assert type(stage.outcome(stage.send(order, "with find alone"))) is QuarantinedError
+    stage.provider.land(order)
+    run_block("periodic.md", "def send_again(", names := {})
+    names["timedelta"] = lambda minutes: timedelta(0)
+    tasks = {}
+
+    def send(rest):
+        tasks[f"periodic-{rest}"] = stage.send(f"periodic-{rest}", "with find alone")
+
+    names["send_again"](stage.journal, "periodic-", send)
+    assert list(tasks) == [order]
+    stage.finish(tasks)
+
+
 def test_a_completed_operation_gives_its_stored_result(stage, order):
     for _ in range(2):
         stage.finish({order: stage.send(order)})
@@ -302,7 +364,7 @@ def local_task(journal, **options):
         yield charge
 
 
-def test_a_direct_call_is_a_plain_call():
+def test_a_task_that_is_called_directly_raises_its_own_error():
     with local_task(MemoryJournal()) as charge, pytest.raises(ConnectionError):
         charge([])
 
@@ -324,7 +386,7 @@ def test_an_eager_task_cannot_wait():
         ({"dont_autoretry_for": (OSError,)}, 1),
     ],
 )
-def test_the_settings_of_autoretry_count(options, runs):
+def test_a_safe_failure_obeys_the_tasks_autoretry_settings(options, runs):
     with local_task(MemoryJournal(), **options) as charge:
         assert type(charge.apply((calls := [],)).result) is ConnectionError
     assert len(calls) == runs
@@ -344,7 +406,54 @@ def test_a_wait_that_cannot_be_sent_puts_the_message_back(monkeypatch):
     assert raised.value.requeue
 
 
-def test_the_example(tmp_path):
+def put_off(charge, waits):
+    """Runs the task as a worker would. Gives the countdown and the count of the next message."""
+    charge.push_request(
+        id="1", args=([],), kwargs={}, called_directly=False, headers={_WAITS: waits}
+    )
+    with pytest.raises(celery.exceptions.Retry) as raised:
+        charge.run([])
+    options = raised.value.sig.options
+    return options["countdown"], options["headers"][_WAITS]
+
+
+@pytest.mark.parametrize(
+    ("lease", "waits", "visibility", "expected"),
+    [
+        (30 * 86400, 0, None, (60, 0)),
+        (30 * 86400, 99, 43200, (60, 99)),
+        (3600, 0, 30, (15, 0)),
+        (50, 0, None, (pytest.approx(45, abs=5), 1)),
+        (None, 2, None, (4, 3)),
+        (None, 99, None, (60, 100)),
+        (None, 99, 30, (15, 100)),
+    ],
+)
+def test_a_pause_stays_under_the_visibility_timeout_and_a_lease_counts_as_one_wait(
+    lease, waits, visibility, expected
+):
+    journal = MemoryJournal()
+    Worker(journal.operation("charge"), lease=lease)
+    with local_task(journal) as charge:
+        if visibility:
+            charge.app.conf.broker_transport_options = {"visibility_timeout": visibility}
+        assert put_off(charge, waits) == expected
+
+
+def test_a_task_class_leaves_a_deferred_journal_shut_and_follows_its_override():
+    deferred = DeferredJournal(lambda: pytest.fail("it was opened"))
+    with local_task(deferred) as charge, deferred.override(other := MemoryJournal()):
+        assert type(charge.apply(([],)).result) is ConnectionError
+    assert len(other.operation("charge").history) == 4  # the first try, and three retries
+
+
+def test_a_task_waits_for_a_deferred_journal_that_cannot_be_opened(tmp_path):
+    deferred = DeferredJournal(lambda: open_journal(tmp_path / "missing.db", create=False))
+    with local_task(deferred) as charge:
+        assert put_off(charge, waits=0) == (1, 1)
+
+
+def test_the_celery_example_charges_once(tmp_path):
     with RedisServer() as redis:
         environment = {"REDIS_URL": redis.url, "PYTHONPATH": str(ROOT / "docs" / "examples")}
         environment["RECOVERY_EVIDENCE_JOURNAL"] = "shop.db"

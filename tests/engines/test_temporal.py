@@ -1,15 +1,23 @@
 """Sync and async activities on Temporal's dev server, with a provider that counts its commits."""
 
 import asyncio
+import dataclasses
 import secrets
 import threading
+from datetime import timedelta
 from functools import partial
 from types import SimpleNamespace
 
 import pytest
 
 from recovery_evidence import wire
-from recovery_evidence.recording import JournalError
+from recovery_evidence.recording import (
+    AttemptInProgressError,
+    DeferredJournal,
+    JournalError,
+    MemoryJournal,
+    open_journal,
+)
 from tests.engines.stage import (
     BEFORE_MARK,
     DECLINE,
@@ -34,7 +42,9 @@ from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.enums.v1 import EventType
 from temporalio.api.workflowservice.v1 import ResetWorkflowExecutionRequest
 from temporalio.client import Client, WorkflowFailureError
+from temporalio.common import RetryPolicy
 from temporalio.exceptions import ApplicationError, CancelledError
+from temporalio.testing import ActivityEnvironment
 
 from recovery_evidence.adapters.temporal import interceptor
 
@@ -55,9 +65,12 @@ class TemporalStage(Stage):
     def start_worker(self):
         self.worker = self.start("-m", "tests.engines.temporal_app", self.address, self.queue)
 
-    def send(self, order, kind, way="with hooks", tries=0, seconds=PATIENCE_SECONDS):
-        """`tries` is the policy's `maximum_attempts`, and `seconds` the start-to-close timeout."""
-        name, args = secrets.token_hex(8), [self.queue, kind, [order, way], tries, seconds]
+    def send(self, order, kind, way="with hooks", tries=0, seconds=PATIENCE_SECONDS, in_all=0):
+        """`tries` is the policy's `maximum_attempts`.
+
+        `seconds` is the start-to-close timeout, and `in_all` the schedule-to-close timeout.
+        """
+        name, args = secrets.token_hex(8), [self.queue, kind, [order, way], tries, seconds, in_all]
         self.run(self.client.start_workflow("order", args=args, id=name, task_queue="workflows"))
         return self.client.get_workflow_handle(name)  # unlike the run's own, it follows a reset
 
@@ -123,7 +136,7 @@ def stage(tmp_path_factory, address, postgres):
 # The faults.
 
 
-def test_the_seven_faults(stage):
+def test_temporal_places_each_order_once_through_network_faults_and_kills(stage):
     orders = {f"{kind} {fault}": (kind, fault) for fault in FAULTS for kind in KINDS}
     deadly = [order for order in orders if "killed" in order]
     for order, (_, fault) in orders.items():
@@ -136,21 +149,21 @@ def test_the_seven_faults(stage):
     stage.finish(tasks)
 
 
-def test_a_killed_worker(stage):
+def test_a_new_temporal_worker_finishes_the_orders_of_a_killed_one(stage):
     tasks = stage.hold_each_kind("worker lost", seconds=3)
     kill(stage.worker)
     stage.start_worker()
     stage.finish(tasks)
 
 
-def test_a_time_limit_and_a_retry_while_the_first_run_is_alive(stage):
+def test_a_retry_after_a_time_limit_places_the_order_once_though_the_first_run_lives(stage):
     tasks = stage.hold_each_kind("slow", seconds=1.5)
     stage.finish(tasks)
     stage.let_the_first_runs_end(tasks)
     stage.finish(tasks)
 
 
-def test_a_reset_while_the_activity_runs_and_after_it(stage):
+def test_a_workflow_reset_during_or_after_the_activity_places_the_order_once(stage):
     tasks = stage.hold_each_kind("reset")
     for handle in tasks.values():
         stage.reset(handle)
@@ -163,7 +176,7 @@ def test_a_reset_while_the_activity_runs_and_after_it(stage):
     assert all(len(stage.visits(order)) > runs[order] for order in tasks)
 
 
-def test_a_journal_outage(tmp_path, address):
+def test_temporal_activities_wait_out_a_journal_outage(tmp_path, address):
     with PostgresServer() as server, TemporalStage(tmp_path, server.url, address) as stage:
         stage.environment["SHOP_OUTAGE_SECONDS"] = "1"
         stage.start_worker()
@@ -192,6 +205,20 @@ def test_a_running_attempt_is_retried_when_its_lease_ends(stage, order):
         Worker(stage.journal.operation(name), lease=3)
         stage.release(name)
     stage.finish(tasks)
+
+
+@pytest.mark.large
+def test_an_activity_gets_the_result_of_an_attempt_whose_lease_outlasts_its_timeout(stage, order):
+    tasks, owners = {}, []
+    for kind, tries, in_all in [("sync", 0, 60), ("async", 9, 60), ("async", 0, 0)]:
+        operation = stage.journal.operation(name := f"{order} {tries} {in_all}")
+        owners.append(Worker(operation, lease=120))
+        tasks[name] = stage.send(name, kind, tries=tries, in_all=in_all)
+        stage.await_visit(name, START, 2)
+    for owner in owners:
+        owner.attempt.set_receipt("the first worker's")
+        owner.end()
+    assert {stage.outcome(handle) for handle in tasks.values()} == {"the first worker's"}
 
 
 def test_an_unreleased_journal_is_waited_for(stage, order):
@@ -277,14 +304,70 @@ def test_an_already_completed_error_that_escapes_is_a_final_failure(stage, order
 
 def intercept(journal, error, on=Exception):
     """What the interceptor makes of an activity's error."""
+    return intercept_with(interceptor(journal, on), error)
 
+
+def intercept_with(made, error):
     async def execute_activity(_):
         raise error
 
     inner = SimpleNamespace(execute_activity=execute_activity)
     with pytest.raises(Exception) as raised:  # noqa: PT011
-        asyncio.run(interceptor(journal, on).intercept_activity(inner).execute_activity(None))
+        asyncio.run(made.intercept_activity(inner).execute_activity(None))
     return raised.value
+
+
+@pytest.mark.parametrize(
+    ("lease", "time_left", "attempt", "tries", "expected"),
+    [
+        (120, None, 1, 0, 1),
+        (120, None, 4, 0, 8),
+        (3600, None, 5000, 0, 60),
+        (20, None, 9, 0, 20),
+        (120, 30, 6, 0, 15),
+        (20, 30, 6, 0, 20),
+        (3600, None, 1, 2, 3600),
+        (40, 60, 1, 2, 40),
+        (60, 60, 1, 2, 30),
+        (120, 80, 1, 4, 10),
+        (120, 60, 1, 2**31 - 1, 1),
+        (120, -1, 1, 0, None),
+    ],
+)
+def test_the_next_try_comes_by_the_leases_end_and_within_the_activitys_timeout(
+    lease, time_left, attempt, tries, expected
+):
+    journal, environment = MemoryJournal(), ActivityEnvironment()
+    Worker(operation := journal.operation("charge"), lease=lease)
+    with pytest.raises(AttemptInProgressError) as refused:
+        Worker(operation)
+    spent = timedelta(seconds=1000)  # by earlier tries
+    environment.info = dataclasses.replace(
+        environment.info,
+        attempt=attempt,
+        retry_policy=RetryPolicy(maximum_attempts=tries),
+        started_time=environment.info.scheduled_time + spent,
+        schedule_to_close_timeout=time_left and spent + timedelta(seconds=time_left),
+    )
+    delay = environment.run(intercept, journal, refused.value).next_retry_delay
+    assert (delay and delay.total_seconds()) == pytest.approx(expected, rel=0.1)
+
+
+def test_an_interceptor_leaves_a_deferred_journal_shut_and_follows_its_override(durable):
+    deferred = DeferredJournal(lambda: pytest.fail("it was opened"))
+    made_at_import, unrelated = interceptor(deferred), KeyError()
+    assert intercept_with(made_at_import, unrelated) is unrelated
+    with deferred.override(durable):
+        failure = intercept_with(made_at_import, fail(deferred.operation("charge"), marked=True))
+    assert (failure.type, failure.non_retryable) == ("QuarantinedError", True)
+
+
+def test_an_activity_waits_for_a_deferred_journal_that_cannot_be_opened(tmp_path):
+    deferred = DeferredJournal(lambda: open_journal(tmp_path / "missing.db", create=False))
+    with pytest.raises(JournalError) as raised:
+        succeed(deferred.operation("charge"))
+    failure = intercept(deferred, raised.value)
+    assert (failure.type, failure.non_retryable) == ("JournalError", False)
 
 
 def test_the_journal_is_never_read_on_the_loops_thread(durable, monkeypatch):
@@ -326,7 +409,7 @@ def test_an_application_error_keeps_its_type_and_details(journal, operation):
     assert final.non_retryable
 
 
-def test_the_example(tmp_path, address):
+def test_the_temporal_example_charges_once(tmp_path, address):
     example = ROOT / "docs" / "examples" / "temporal_worker.py"
     done = python(example, cwd=tmp_path, env={"TEMPORAL_ADDRESS": address}, check=True)
     assert done.stdout.splitlines() == ["receipt-17", "receipt-17", "charges: 1"]

@@ -16,15 +16,42 @@ with needs_extra("celery"):
 
 __all__ = ["task_class"]
 
-_WAITS = "recovery_evidence_waits"  # a header: how often the task has been put off
-_FINAL = "_recovery_evidence_final"  # on the request: the error that must not be retried
+_WAITS = "recovery_evidence_waits"  # a message header that counts how often the task was put off
+_FINAL = "_recovery_evidence_final"  # the request's attribute for an error that must not be retried
 
 
 def task_class(journal: Journal, on: On = Exception) -> type[Task]:
-    """A base for `@app.task(base=...)`, for tasks that gate their effects with this journal.
+    """Make a base class for Celery tasks that gate their effects with a journal.
 
-    A task that has to wait is delivered again, without using up `max_retries`. A failure that left
-    its operation ready is retried if `on` agrees, as for `retry_if`. Any other refusal is final.
+    A task that meets a running attempt, or a journal that cannot be reached, is delivered again
+    later, without using up its `max_retries`. A failure that left its operation ready is retried
+    by the task's own settings, if `on` agrees. Any other refusal, such as a quarantine, fails the
+    task once. Errors that have nothing to do with the journal are left to Celery.
+
+    Args:
+        journal: The journal that gates the tasks' effects. A `DeferredJournal` is not opened here.
+        on: Which safe failures are worth a retry: exception types, or a function that takes the
+            exception and gives a bool, as for `Journal.retry_if`.
+
+    Returns:
+        A subclass of `celery.Task`, to pass as `base` to `@app.task`.
+
+    Raises:
+        TypeError: `journal` is not a journal, or `on` is neither exception types nor a function.
+
+    Example:
+        >>> from celery import Celery
+        >>> from recovery_evidence.adapters.celery import task_class
+        >>> from recovery_evidence.recording import MemoryJournal
+        >>> journal, app = MemoryJournal(), Celery(broker="memory://", set_as_current=False)
+        >>> @app.task(base=task_class(journal), acks_late=True, shared=False)
+        ... @journal.once(lambda order: f"charge-{order}", lease=60)
+        ... def charge(order: int) -> str:
+        ...     print("charging")
+        ...     return "ch_1"
+        >>> [charge.apply((17,)).get() for _ in range(2)]
+        charging
+        ['ch_1', 'ch_1']
     """
     judge = Judge(journal, on)
 
@@ -69,7 +96,7 @@ def _guard(task: Task, run: Callable[..., Any], judge: Judge) -> Callable[..., A
 
 
 def _retry(task: Task, error: Exception) -> NoReturn:
-    """With the settings, and their defaults, that `autoretry_for` would use."""
+    """Retry with the settings, and their defaults, that `autoretry_for` would use."""
     if isinstance(error, tuple(getattr(task, "dont_autoretry_for", ()))):
         raise error
     options = dict(getattr(task, "retry_kwargs", {}))
@@ -84,18 +111,33 @@ def _retry(task: Task, error: Exception) -> NoReturn:
 
 
 def _put_off(task: Task, answer: Answer) -> NoReturn:
-    """Like `task.retry`, but on a count of our own."""
+    """Send the task again for later, as `task.retry` does, but leave its `max_retries` alone."""
     headers = task.request.as_execution_options()["headers"] or {}
     waits = headers.get(_WAITS, 0)
     if waits >= MAX_REDELIVERIES or task.request.is_eager:  # an eager task has no queue to wait in
         _fail(task, answer.error)
-    seconds = max(answer.lease_left_seconds, min(2.0**waits, MAX_REDELIVERY_PAUSE_SECONDS))
-    again = task.signature_from_request(countdown=seconds, headers=headers | {_WAITS: waits + 1})
+    seconds = min(max(answer.lease_left_seconds, 2.0**waits), _longest_pause_seconds(task))
+    # A long lease takes many pauses, but it is sure to end, so only the last of them counts.
+    if seconds >= answer.lease_left_seconds:
+        waits += 1
+    again = task.signature_from_request(countdown=seconds, headers=headers | {_WAITS: waits})
     try:
         again.apply_async()
     except Exception as trouble:
         _fail(task, Reject(trouble, requeue=task.acks_late))
     raise Retry(exc=answer.error, when=seconds, sig=again)
+
+
+def _longest_pause_seconds(task: Task) -> float:
+    """A worker holds a message unacknowledged during its countdown.
+
+    If that outlasts the broker's visibility timeout, the broker delivers the message again. Both
+    copies then succeed, and each of them starts the next task of a chain.
+    """
+    options = task.app.conf.broker_transport_options or {}
+    if timeout_seconds := options.get("visibility_timeout"):
+        return min(MAX_REDELIVERY_PAUSE_SECONDS, float(timeout_seconds) / 2)
+    return MAX_REDELIVERY_PAUSE_SECONDS  # the defaults of Redis and SQS are 30 minutes or more
 
 
 def _fail(task: Task, error: BaseException) -> NoReturn:
