@@ -1,14 +1,20 @@
 """The runbook's commands and recipes do what it says."""
 
+import json
 import os
 import re
 import shlex
+import shutil
+import subprocess
+import uuid
 from contextlib import contextmanager
+from functools import partial
 
+import psycopg
 import pytest
 from prometheus_client import REGISTRY
 
-from recovery_evidence.recording import Found, Operation, _process
+from recovery_evidence.recording import Found, Operation, _process, open_journal
 from tests.support import ROOT
 from tests.support.docs import run_block
 from tests.support.journals import (
@@ -16,40 +22,60 @@ from tests.support.journals import (
     QUARANTINED,
     READY,
     RUNNING,
-    SHORT,
     WITHDRAWN,
     Worker,
     events,
     fail,
-    outwait,
     recover,
+    resolve,
     succeed,
 )
 from tests.support.postgres import PASSWORD
 
-RUNBOOK = (ROOT / "docs/runbook.md").read_text(encoding="utf-8")
+PAGES = ["deploying", "monitoring", "periodic", "quarantines"]
+PAGES += ["dead-workers", "pruning", "backups", "moving"]
+RUNBOOK = "".join((ROOT / "docs" / f"{page}.md").read_text(encoding="utf-8") for page in PAGES)
 COMMANDS = re.findall(r"^\$ recovery-evidence (.*)\n((?:[^$`].*\n)*)", RUNBOOK, re.MULTILINE)
-STATE_AFTER = {"--committed": COMPLETED, "--not-committed": READY, "withdraw": WITHDRAWN}
+STATE_AFTER = {
+    "--committed": COMPLETED,
+    "receipt": COMPLETED,
+    "--not-committed": READY,
+    "withdraw": WITHDRAWN,
+}
+HOUR = 3600
 
 
 @pytest.mark.parametrize(("line", "shown"), COMMANDS, ids=[line[:60] for line, _ in COMMANDS])
-def test_its_commands_run(journal, place, run, line, shown, monkeypatch, request):
+def test_each_command_of_the_runbook_does_what_is_shown(
+    journal, place, run, line, shown, monkeypatch, request
+):
     monkeypatch.setenv("RECOVERY_EVIDENCE_JOURNAL", place.location)
-    operation = journal.operation("charge-17")
-    (Worker if line.startswith("recover") else fail)(operation, marked=True)
-    place.backdate("charge-17", 3600)
+    operation, verb = journal.operation("charge-17"), line.split()[0]
+    with as_process(4242, "worker-1"):
+        (Worker if verb == "recover" else fail)(operation, marked=True)
+        fail(journal.operation("charge-18"), marked=False)
+    if verb == "receipt":
+        resolve(operation, committed=True)
+    place.backdate("charge-17", HOUR)
+    place.backdate("charge-18", 3 * HOUR)
     line = line.replace("3-5f1c", operation.snapshot().revision)
     if "$DATABASE_URL" in line:
         line = line.replace("$DATABASE_URL", request.getfixturevalue("postgres").new_database())
     words = shlex.split(line)
-    output = run(*words, *place.as_journal[2:], status=1 if line == "status" else 0)
+    output = run(*words, *place.as_journal[2:], status=1 if verb == "status" else 0)
     assert shown in output
     assert PASSWORD not in output
     assert operation.state is next((STATE_AFTER[w] for w in words if w in STATE_AFTER), QUARANTINED)
 
 
+def test_the_runbook_explains_each_field_of_the_status_json(journal, cli):
+    table = "".join(re.findall(r"^\| `.*? \|", RUNBOOK, re.MULTILINE))
+    assert set(re.findall(r"`(\w+)`", table)) == set(json.loads(cli("status", "--json")))
+
+
 def recipe(name):
-    run_block("runbook.md", f"def {name}(", names := {})
+    page = {"after_reaping": "dead-workers.md", "send_again": "periodic.md"}[name]
+    run_block(page, f"def {name}(", names := {})
     return names[name]
 
 
@@ -108,21 +134,99 @@ def test_the_reaper_leaves_alone_an_operation_that_moves_on_as_it_looks(journal,
     assert events(operation) == [["started", "recovered"], ["started"]]
 
 
-def test_the_periodic_job_settles_what_it_can_and_outlives_a_failed_lookup(journal, caplog):
-    for name in ("a broken", "found", "missing"):
-        fail(journal.operation(name), marked=True)
-    Worker(journal.operation("voided"), lease=SHORT, marked=True, voidable=True)
-    outwait(journal.operation("voided"))
-    answers = {"found": Found("r"), "missing": None, "voided": None}
-    recipe("reconcile_all")(journal, lambda held: answers[held.name], lambda held: True)
-    states = [each.state for each in journal.operations()]
-    assert states == [QUARANTINED, COMPLETED, QUARANTINED, READY]
-    assert "could not reconcile 'a broken'" in caplog.text
+def test_the_periodic_job_sends_only_the_names_that_a_task_could_move_on(journal, place):
+    prepare = {
+        "quarantined": partial(fail, marked=True),
+        "unfinished": partial(fail, marked=False),
+        "past its lease": partial(Worker, lease=60, marked=True),
+        "within its lease": partial(Worker, lease=2 * HOUR),
+        "without a lease": Worker,
+        "completed": succeed,
+        "withdrawn": Operation.withdraw,
+        "failing again and again": lambda each: [fail(each, marked=False) for _ in range(19)],
+    }
+    for prefix in ("a-", "charge-", "mail-"):
+        for name, step in prepare.items():
+            fail(operation := journal.operation(prefix + name), marked=False)
+            step(operation)
+            place.backdate(operation.name, HOUR)
+    fail(journal.operation("charge-just failed"), marked=False)
+    recipe("send_again")(journal, "charge-", (sent := []).append)
+    assert sent == ["unfinished", "quarantined", "past its lease"]
 
 
-def test_the_counters_count_each_step(tmp_path, monkeypatch, request):
+def test_the_periodic_job_finishes_each_kind_by_its_own_hooks(journal, place, caplog):
+    """The bank knows nothing of mails, so its `void` and `find` would free a mail that was sent."""
+    bank, mails = [], []
+
+    def find_charge(held, order):
+        if order == "a broken lookup":
+            raise ConnectionError
+        return Found("ch_1") if order in bank else None
+
+    @journal.once("charge-{order}", lease=60, find=find_charge, void=lambda held, order: True)
+    def charge(order: str) -> str:
+        bank.append(order)
+        return "ch_1"
+
+    @journal.once("mail-{order}", find=lambda held, order: Found(None) if order in mails else None)
+    def mail(order: str) -> None:
+        mails.append(order)
+
+    for name in ("charge-a broken lookup", "charge-late", "charge-voided", "mail-sent"):
+        Worker(journal.operation(name), lease=60, marked=True, voidable=True).end(OSError())
+    fail(journal.operation("charge-unsent"), marked=False)
+    for operation in journal.operations():
+        place.backdate(operation.name, HOUR)
+    bank.append("late")
+    mails.append("sent")
+
+    recipe("send_again")(journal, "charge-", charge)
+    assert [each.name for each in journal.operations(QUARANTINED)] == [
+        "charge-a broken lookup",
+        "mail-sent",
+    ]
+    assert "could not send 'charge-a broken lookup' again" in caplog.text
+    recipe("send_again")(journal, "mail-", mail)
+    assert (sorted(bank), mails) == (["late", "unsent", "voided"], ["sent"])
+    assert journal.counts()[COMPLETED] == 4
+
+
+def test_the_query_lists_each_order_whose_charge_is_not_completed(postgres):
+    [query] = re.findall(r"```sql\n(.*?)```", RUNBOOK, re.DOTALL)
+    url = postgres.new_database()
+    with open_journal(url) as journal, psycopg.connect(url, autocommit=True) as database:
+        database.execute("CREATE TABLE orders AS SELECT id FROM generate_series(1, 4) id")
+        succeed(journal.operation("charge-1"))
+        fail(journal.operation("charge-2"), marked=True)
+        fail(journal.operation("charge-3"), marked=False)
+        succeed(journal.operation("mail-4"))
+        rows = database.execute(query).fetchall()
+    assert rows == [(2, "quarantined", 1), (3, "ready", 1), (4, "never tried", None)]
+
+
+def test_a_backup_made_beside_a_busy_worker_can_be_restored(tmp_path, run):
+    if shutil.which("sqlite3") is None:
+        pytest.skip("no sqlite3 on PATH")
+    [line] = re.findall(r"^\$ (sqlite3 .*)", RUNBOOK, re.MULTILINE)
+    with open_journal(tmp_path / "payments.db") as journal:
+        succeed(journal.operation("done"))
+        fail(journal.operation("ready"), marked=False)
+        with subprocess.Popen(shlex.split(line), cwd=tmp_path) as backup:
+            while backup.poll() is None:
+                succeed(journal.operation(uuid.uuid4().hex))
+    assert backup.returncode == 0
+    for verb in ("list", "restored", "release"):
+        run(verb, "--journal", tmp_path / "backup.db")
+    with open_journal(tmp_path / "backup.db", create=False) as journal:
+        succeed(journal.operation("new"))
+        states = [journal.operation(name).state for name in ("done", "ready", "new")]
+    assert states == [COMPLETED, QUARANTINED, COMPLETED]
+
+
+def test_the_prometheus_recipe_counts_each_step(tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
-    run_block("runbook.md", "prometheus_client", names := {})
+    run_block("monitoring.md", "prometheus_client", names := {})
     request.addfinalizer(lambda: REGISTRY.unregister(names["STEPS"]))
     with names["journal"] as journal:
         succeed(journal.operation("a"))
