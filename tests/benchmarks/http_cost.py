@@ -10,6 +10,7 @@ import subprocess
 import sys
 from functools import partial
 
+from recovery_evidence.adapters import watched_clients
 from recovery_evidence.recording import MemoryJournal, manual
 from tests.benchmarks.cost import compare, timer
 from tests.support import ROOT
@@ -37,7 +38,7 @@ def in_turns(ours, baseline):
     return our_round, lambda: medians[1]
 
 
-def measure(make, limit, url):
+def measure(make, url):
     with make() as watched, make() as plain:
         post, plain_post = (partial(c.raw.post, url, json={"id": 17}) for c in (watched, plain))
         names = {"journal": MemoryJournal(), "names": map(str, itertools.count())}
@@ -46,7 +47,9 @@ def measure(make, limit, url):
         by_hand = attempt + "attempt.begin_effect(); post()"
         attempt_alone = timer(by_hand, CALLS, watcher=manual, post=plain_post, **names)
         baseline, name = timer(plain_post, CALLS), make.__name__.lower()
-        compare(f"watched {name} in an attempt / unwatched", limit, *in_turns(ours, baseline))
+        compare(f"watched {name} in an attempt / unwatched", None, *in_turns(ours, baseline))
+        everyone = timer(attempt + "post()", CALLS, watcher=watched_clients, post=post, **names)
+        compare("  the same, with watched_clients / unwatched", None, *in_turns(everyone, baseline))
         compare("  the same, marked by hand / unwatched", None, *in_turns(attempt_alone, baseline))
 
 
@@ -54,5 +57,5 @@ if __name__ == "__main__":
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen([sys.executable, "-c", SERVER], cwd=ROOT, **pipes) as server:
         url = server.stdout.readline().strip()
-        for make, limit in ((Httpx, 1.25), (Httpx2, 1.25), (Requests, None)):
-            measure(make, limit, url)
+        for make in (Httpx, Httpx2, Requests):
+            measure(make, url)

@@ -34,6 +34,7 @@ def is_429(response):
 
 class Client(ExitStack):
     timeout = PATIENT_SECONDS
+    follows_redirects = True
 
     def watch(self, **hooks):
         return self.adapter.watch(self.raw, **hooks)
@@ -86,7 +87,8 @@ class Httpx(Client):
         self.raw = self.enter_context(self.library.Client(**options))
 
     def send(self, method, url, body=b"s3cret"):
-        self.raw.request(method, url, content=body, timeout=self.timeout).raise_for_status()
+        options = {"timeout": self.timeout, "follow_redirects": self.follows_redirects}
+        self.raw.request(method, url, content=body, **options).raise_for_status()
 
     def hold(self, url):
         return self.raw.send(self.raw.build_request("GET", url), stream=True).close
@@ -109,7 +111,8 @@ class AsyncHttpx(AsyncClient):
 
     async def asend(self, method, url, body=b"s3cret"):
         content = body if isinstance(body, bytes) else as_async(body)
-        response = await self.raw.request(method, url, content=content, timeout=self.timeout)
+        options = {"timeout": self.timeout, "follow_redirects": self.follows_redirects}
+        response = await self.raw.request(method, url, content=content, **options)
         response.raise_for_status()
 
     def hold(self, url):
@@ -165,7 +168,8 @@ class Requests(Client):
             self.raw.mount("http://", adapter)
 
     def send(self, method, url, body=b"s3cret"):
-        self.raw.request(method, url, data=body, timeout=self.timeout).raise_for_status()
+        options = {"timeout": self.timeout, "allow_redirects": self.follows_redirects}
+        self.raw.request(method, url, data=body, **options).raise_for_status()
 
     def hold(self, url):
         return self.raw.get(url, stream=True).close
@@ -206,6 +210,7 @@ class Aiohttp(AsyncClient):
     async def asend(self, method, url, body=b"s3cret", **options):
         data = body if isinstance(body, bytes) else as_async(body)
         timeout = aiohttp.ClientTimeout(total=self.timeout)
+        options["allow_redirects"] = self.follows_redirects
         async with self.raw.request(method, url, data=data, timeout=timeout, **options) as response:
             await response.read()
 

@@ -1,5 +1,9 @@
-"""One module for each outside system. `HttpWatcher` is what every client's `watch` returns."""
+"""One module for each outside system, and the names that all HTTP clients share.
 
-from ._http import HttpWatcher
+`HttpWatcher` is what every client's `watch` returns. `watched_clients` is the watcher that stands
+for all watched clients, whenever they were made.
+"""
 
-__all__ = ["HttpWatcher"]
+from ._http import HttpWatcher, watched_clients
+
+__all__ = ["HttpWatcher", "watched_clients"]

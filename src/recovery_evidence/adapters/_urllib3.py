@@ -2,8 +2,6 @@
 
 import http.client
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
 from typing import Any
@@ -12,9 +10,9 @@ import urllib3
 from typing_extensions import override
 
 from .._locking import locked
-from ._http import BLIND, Hop, Sight, is_unpatched
+from ._http import NO_COVERAGE, HookCoverage, Hop, is_unpatched
 
-__all__ = ["hook_manager", "sending", "watch_body"]
+__all__ = ["Sending", "hook_manager", "watch_body"]
 
 _hop: ContextVar[Hop | None] = ContextVar("recovery_evidence.urllib3", default=None)
 
@@ -25,25 +23,32 @@ _POOL_ROUTING = ("_get_conn", "_new_conn", "_make_request")
 _KNOWN = ("urllib3", "botocore")
 
 
-@contextmanager
-def sending(hop: Hop) -> Iterator[None]:
-    """Hooked connections call this hop before their first byte."""
-    token = _hop.set(hop)
-    try:
-        yield
-    finally:
-        _hop.reset(token)
+class Sending:
+    """Inside this block, hooked connections call the hop before their first byte.
+
+    It is a class because `contextlib.contextmanager` assigns to an exception that passes through,
+    which fails if that is a frozen dataclass.
+    """
+
+    def __init__(self, hop: Hop) -> None:
+        self._hop = hop
+
+    def __enter__(self) -> None:
+        self._token = _hop.set(self._hop)
+
+    def __exit__(self, *_: object) -> None:
+        _hop.reset(self._token)
 
 
-def hook_manager(manager: Any) -> Sight:
+def hook_manager(manager: Any) -> HookCoverage:
     """Hook a pool manager's connections. Call it before each request, as pools can be swapped."""
     if type(manager) not in (urllib3.PoolManager, urllib3.ProxyManager) or not _pools.hook(manager):
-        return BLIND
+        return NO_COVERAGE
     pools = manager.pool_classes_by_scheme.values()
     first_byte = all(is_unpatched(manager, name, "urllib3") for name in _MANAGER_ROUTING) and all(
         is_unpatched(pool, name, "urllib3") for pool in pools for name in _POOL_ROUTING
     )
-    return Sight(first_byte, every_send=first_byte and all(map(_sends_once, pools)))
+    return HookCoverage(first_byte, every_send=first_byte and all(map(_sends_once, pools)))
 
 
 def _sends_once(pool: Any) -> bool:

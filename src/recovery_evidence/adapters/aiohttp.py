@@ -9,7 +9,16 @@ from typing import Any, cast
 from typing_extensions import override
 
 from .._extras import needs_extra
-from ._http import Hook, Hop, HttpWatcher, Outgoing, class_version, is_unpatched, wrong_client
+from ._http import (
+    Hop,
+    HttpWatcher,
+    Outgoing,
+    Settings,
+    class_version,
+    is_unpatched,
+    note_watched,
+    wrong_client,
+)
 
 with needs_extra("aiohttp"):
     import aiohttp
@@ -32,31 +41,69 @@ def watch(
     not_processed: Callable[[aiohttp.ClientResponse], bool] | None = None,
     *,
     repeatable: Callable[[_Request], bool] | None = None,
+    stop_on_doubt: bool = False,
 ) -> HttpWatcher:
     """Make a session mark the current attempt just before each request's first byte.
 
-    `harmless` exempts a request, by its `method`, `url` and `headers`; any other outside an open
-    attempt is refused, unsent. `not_processed` is your promise that a response means that nothing
-    happened. `repeatable` is your promise that a request may repeat one that failed after it was
-    sent. The session stops resending PUT and DELETE after a reset.
+    Call it once, where the client is made. From then on, a request that is not `harmless` raises
+    `AttemptSealedError`, unsent, unless it is made in an attempt or in a `find` or `void` hook.
+    The session also stops resending PUT and DELETE after a reset.
+
+    Args:
+        client: An `aiohttp.ClientSession`.
+        harmless: Your promise that a request changes nothing that matters, so that it needs no
+            attempt and leaves no mark. It gets an object with the request's `method`, `url` and
+            `headers`, and must answer a `bool`.
+        not_processed: Your promise that a response means that nothing happened, which takes back
+            that request's mark. It gets the `ClientResponse`, whose body has not been read yet.
+        repeatable: Your promise that a request may go although it repeats one in doubt, which is
+            one that was sent and then failed. It gets what `harmless` gets. It replaces the
+            default, which allows GET, HEAD, OPTIONS and an unchanged idempotency key.
+        stop_on_doubt: Once a request is in doubt, treat each later write of the attempt as a
+            repeat, whatever its URL or body, and refuse it. Use it for an SDK that signs each
+            resend afresh.
+
+    Returns:
+        The client's watcher, for `attempt` or `once`. You need not keep it if you give them
+        `watched_clients`. Watching a client again gives the same watcher.
+
+    Raises:
+        TypeError: The client is of another kind, or an option has the wrong type.
+        ValueError: The client is already watched with other options.
+        RuntimeError: This version of the library lacks a private name that the adapter needs.
+
+    Example:
+        >>> import asyncio, aiohttp
+        >>> from recovery_evidence.adapters.aiohttp import watch
+        >>> from recovery_evidence.recording import AttemptSealedError
+        >>> async def main():
+        ...     async with aiohttp.ClientSession() as session:
+        ...         watch(session, harmless=lambda request: request.method == "GET")
+        ...         try:
+        ...             await session.post("http://localhost/charges")
+        ...         except AttemptSealedError:
+        ...             print("not sent, as no attempt is open")
+        >>> asyncio.run(main())
+        not sent, as no attempt is open
     """
     if not isinstance(client, aiohttp.ClientSession):
         wrong_client(client, "an aiohttp.ClientSession")
+    settings = Settings(harmless, not_processed, repeatable, stop_on_doubt)
     for config in client.trace_configs:
         for hook in config.on_request_headers_sent:
             watcher = getattr(hook, "__self__", None)
             if isinstance(watcher, _Watcher) and watcher._session is client:
-                return watcher._again(harmless, not_processed, repeatable)
-    return _Watcher(client, harmless, not_processed, repeatable)
+                return watcher._again(settings)
+    return _Watcher(client, settings)._registered(client)
 
 
 class _Watcher(HttpWatcher):
     """The trace marks, as no request can avoid it. The middleware sees each hop's response."""
 
-    def __init__(self, session: aiohttp.ClientSession, *hooks: Hook | None) -> None:
-        super().__init__(*hooks)
+    def __init__(self, session: aiohttp.ClientSession, settings: Settings) -> None:
+        super().__init__(*settings)
         self._session = session
-        self._config = cast(Any, aiohttp.TraceConfig(_Call))  # its types know no `_Call`
+        self._config = cast(Any, aiohttp.TraceConfig(_TracedCall))  # it is typed for its own class
         self._config.on_request_start.append(self._on_start)
         self._config.on_request_headers_sent.append(self._before_headers)  # despite its name
         self._config.on_request_redirect.append(_on_redirect)
@@ -92,14 +139,14 @@ class _Watcher(HttpWatcher):
         return request(*arguments, **options)
 
     async def _on_start(
-        self, session: Any, call: "_Call", start: aiohttp.TraceRequestStartParams
+        self, session: Any, call: "_TracedCall", start: aiohttp.TraceRequestStartParams
     ) -> None:
         # A request class with its own `send` may skip the trace, and the call our middleware.
         if not _shows_sends(getattr(session, "_request_class", None)):
             hop = Hop(self, start, Outgoing.of(start.method, start.url, start.headers, None))
             hop.skip_admission()  # the body is not known yet
             await hop.amark()
-            hop.landed()
+            hop.stop_sending()
 
     async def _middleware(
         self, request: aiohttp.ClientRequest, handler: aiohttp.ClientHandlerType
@@ -122,7 +169,7 @@ class _Watcher(HttpWatcher):
         return response
 
     async def _before_headers(
-        self, session: Any, call: "_Call", sent: aiohttp.TraceRequestHeadersSentParams
+        self, session: Any, call: "_TracedCall", sent: aiohttp.TraceRequestHeadersSentParams
     ) -> None:
         last, credentials = call.hop, sent.headers.get("Authorization")
         hop, request = _hop.get() or (None, None)
@@ -130,15 +177,16 @@ class _Watcher(HttpWatcher):
             # The call went around our middleware, so we see no body and no response to this hop.
             hop = Hop(self, sent, Outgoing.of(sent.method, sent.url, sent.headers, None))
         if last is not None:
-            last.landed()
+            last.stop_sending()
             if last.may_have_acted and not _is_auth_flow(last, credentials != call.credentials):
                 last.refuse_resend()
-        hop.redirected_from = call.redirected
+        if call.redirected is not None:
+            hop.follows(call.redirected)
         call.hop, call.credentials = hop, credentials
         await hop.abefore_first_byte()
 
 
-class _Call(SimpleNamespace):
+class _TracedCall(SimpleNamespace):
     """What the trace remembers of one call to the session, across its hops."""
 
     hop: Hop | None = None
@@ -146,15 +194,19 @@ class _Call(SimpleNamespace):
     credentials: str | None = None
 
 
-async def _on_redirect(session: Any, call: _Call, end: aiohttp.TraceRequestRedirectParams) -> None:
+async def _on_redirect(
+    session: Any, call: _TracedCall, end: aiohttp.TraceRequestRedirectParams
+) -> None:
     hop = call.hop
     await _on_end(session, call, end)
-    call.redirected = hop or call.redirected
+    if hop is not None:
+        hop.note_redirect_followed()  # now, as the middleware admits the next hop before the trace
+        call.redirected = hop
 
 
 async def _on_end(
     session: Any,
-    call: _Call,
+    call: _TracedCall,
     end: aiohttp.TraceRequestEndParams | aiohttp.TraceRequestRedirectParams,
 ) -> None:
     hop, call.hop = call.hop, None
@@ -162,7 +214,9 @@ async def _on_end(
         await _note_answer(hop, end.response, saw_every_send=False)
 
 
-async def _on_error(session: Any, call: _Call, end: aiohttp.TraceRequestExceptionParams) -> None:
+async def _on_error(
+    session: Any, call: _TracedCall, end: aiohttp.TraceRequestExceptionParams
+) -> None:
     if call.hop is None and call.redirected is not None:  # the next hop never got to send
         call.redirected.failed(end.exception)
     elif call.hop is not None:
@@ -185,6 +239,7 @@ def _body_of(request: aiohttp.ClientRequest) -> object:
 
 
 async def _note_answer(hop: Hop, response: aiohttp.ClientResponse, *, saw_every_send: bool) -> None:
+    note_watched(response)
     try:
         if hop.is_interim(response.status):  # a 101 that nobody asked for
             # aiohttp has pooled its connection by now, where a later request would read on.

@@ -14,16 +14,18 @@ from typing_extensions import override
 
 from .._extras import needs_extra
 from ._http import (
-    BLIND,
     MOCKS,
-    Call,
+    NO_COVERAGE,
+    ClientCall,
     Hook,
+    HookCoverage,
     Hop,
     HttpWatcher,
     Outgoing,
-    Sight,
-    author,
+    Settings,
     class_version,
+    defining_package,
+    note_watched,
     wrong_client,
 )
 
@@ -51,6 +53,7 @@ def watch(
     not_processed: Callable[[httpx.Response], bool] | None = None,
     *,
     repeatable: Callable[[httpx.Request], bool] | None = None,
+    stop_on_doubt: bool = False,
 ) -> HttpWatcher: ...
 @overload
 def watch(
@@ -59,6 +62,7 @@ def watch(
     not_processed: Callable[[httpx2.Response], bool] | None = None,
     *,
     repeatable: Callable[[httpx2.Request], bool] | None = None,
+    stop_on_doubt: bool = False,
 ) -> HttpWatcher: ...
 def watch(
     client: Any,
@@ -66,20 +70,56 @@ def watch(
     not_processed: Hook | None = None,
     *,
     repeatable: Hook | None = None,
+    stop_on_doubt: bool = False,
 ) -> HttpWatcher:
-    """Make `client` mark the current attempt just before each request's first byte.
+    """Make a client mark the current attempt just before each request's first byte.
 
-    `harmless` exempts a request; any other outside an open attempt is refused, unsent.
-    `not_processed` is your promise that a response means that nothing happened.
-    `repeatable` is your promise that a request may repeat one that failed after it was sent.
+    Call it once, where the client is made. From then on, a request that is not `harmless` raises
+    `AttemptSealedError`, unsent, unless it is made in an attempt or in a `find` or `void` hook.
+
+    Args:
+        client: A `Client` or `AsyncClient` of httpx or httpx2.
+        harmless: Your promise that a request changes nothing that matters, so that it needs no
+            attempt and leaves no mark. It gets the `Request`, and must answer a `bool`.
+        not_processed: Your promise that a response means that nothing happened, which takes back
+            that request's mark. It gets the `Response`, whose body has not been read yet.
+        repeatable: Your promise that a request may go although it repeats one in doubt, which is
+            one that was sent and then failed. It gets what `harmless` gets. It replaces the
+            default, which allows GET, HEAD, OPTIONS and an unchanged idempotency key.
+        stop_on_doubt: Once a request is in doubt, treat each later write of the attempt as a
+            repeat, whatever its URL or body, and refuse it. Use it for an SDK that signs each
+            resend afresh.
+
+    Returns:
+        The client's watcher, for `attempt` or `once`. You need not keep it if you give them
+        `watched_clients`. Watching a client again gives the same watcher.
+
+    Raises:
+        TypeError: The client is of another kind, or an option has the wrong type.
+        ValueError: The client is already watched with other options.
+        RuntimeError: This version of the library lacks a private name that the adapter needs.
+
+    Example:
+        >>> import httpx
+        >>> from recovery_evidence.adapters.httpx import watch
+        >>> from recovery_evidence.recording import MemoryJournal
+        >>> client = httpx.Client(transport=httpx.MockTransport(lambda _: httpx.Response(429)))
+        >>> watcher = watch(client, not_processed=lambda response: response.status_code == 429)
+        >>> operation = MemoryJournal().operation("charge-17")
+        >>> with operation.attempt(watcher):
+        ...     client.post("http://localhost/charges").status_code
+        429
+        >>> operation.state.name
+        'READY'
     """
     library = _library_of(client)
+    settings = Settings(harmless, not_processed, repeatable, stop_on_doubt)
     for hook in client.event_hooks["request"]:
         watcher = getattr(hook, "__self__", None)
         if isinstance(watcher, _Watcher) and watcher._client is client:
-            return watcher._again(harmless, not_processed, repeatable)
+            return watcher._again(settings)
     kind = _AsyncWatcher if isinstance(client, library.AsyncClient) else _Watcher
-    return kind(client, library, harmless, not_processed, repeatable)
+    return kind(client, library, settings)._registered(client)
 
 
 def _library_of(client: object) -> Any:
@@ -93,40 +133,44 @@ def _library_of(client: object) -> Any:
 class _Trace:
     """httpcore's `trace` extension for one hop, in front of the caller's own."""
 
-    def __init__(self, passage: _Passage, theirs: Any) -> None:
-        self.passage = passage
+    def __init__(self, carried: _CarriedHop, theirs: Any) -> None:
+        self.carried = carried
         self._theirs: Any = theirs._theirs if isinstance(theirs, _Trace) else theirs
 
     def __call__(self, event: str, info: dict[str, Any]) -> Any:
-        if event in _FIRST_BYTE and self.passage.is_new_send(info):
-            self.passage.hop.before_first_byte()
+        if event in _FIRST_BYTE and self.carried.is_new_send(info):
+            self.carried.hop.before_first_byte()
         return self._theirs(event, info) if self._theirs else None
 
 
 class _AsyncTrace(_Trace):
     @override
     async def __call__(self, event: str, info: dict[str, Any]) -> None:
-        if event in _FIRST_BYTE and self.passage.is_new_send(info):
-            await self.passage.hop.abefore_first_byte()
+        if event in _FIRST_BYTE and self.carried.is_new_send(info):
+            await self.carried.hop.abefore_first_byte()
         if self._theirs:
             await self._theirs(event, info)
 
 
-class _Passage:
-    """A hop, as its request carries it. A redirect's request inherits the last one."""
+class _CarriedHop:
+    """A hop, as its request carries it from our request hook to our wrapper around the sending.
+
+    httpx copies a request's extensions to its redirect, which so learns the hop that it follows.
+    """
 
     def __init__(self, hop: Hop, request: Any) -> None:
         self.hop = hop
         self.request = weakref.ref(request)
         self.is_taken = False
         self._last_send: object = None
-        # A client that was given a copy of our hook never takes it, and may send in any way.
-        hop.set_astray(True)
+        # Another client may have been given a copy of our request hook. It lacks our wrapper, so
+        # it never calls `take`, and we cannot tell what it sends.
+        hop.set_unaccounted(True)
 
-    def take(self) -> _Passage:
+    def take(self) -> _CarriedHop:
         self.is_taken = True
-        self.hop.set_astray(False)
-        Call.note(self.hop)
+        self.hop.set_unaccounted(False)
+        ClientCall.note(self.hop)
         return self
 
     def __enter__(self) -> None:
@@ -149,14 +193,14 @@ class _Passage:
 class _Extensions(dict[str, Any]):
     """Gives httpcore our trace, also if instrumentation has put its own in that place."""
 
-    def __init__(self, theirs: dict[str, Any], passage: _Passage, kind: type[_Trace]) -> None:
-        self.trace = kind(passage, dict.get(theirs, "trace"))
-        super().__init__(theirs, trace=self.trace, **{_OURS: passage})
+    def __init__(self, theirs: dict[str, Any], carried: _CarriedHop, kind: type[_Trace]) -> None:
+        self.trace = kind(carried, dict.get(theirs, "trace"))
+        super().__init__(theirs, trace=self.trace, **{_OURS: carried})
 
     @override
     def get(self, key: str, default: Any = None, /) -> Any:
         value, ours = dict.get(self, key, default), self.trace
-        return value if value is ours or key != "trace" else type(ours)(ours.passage, value)
+        return value if value is ours or key != "trace" else type(ours)(ours.carried, value)
 
 
 class _Watcher(HttpWatcher):
@@ -165,8 +209,8 @@ class _Watcher(HttpWatcher):
     _trace = _Trace
     _handle = "handle_request"
 
-    def __init__(self, client: Any, library: Any, *hooks: Hook | None) -> None:
-        super().__init__(*hooks)
+    def __init__(self, client: Any, library: Any, settings: Settings) -> None:
+        super().__init__(*settings)
         for private in (_SEND, _CALL):
             if not hasattr(client, private):
                 raise RuntimeError(
@@ -191,7 +235,8 @@ class _Watcher(HttpWatcher):
 
     @override
     def _prepare(self) -> None:
-        # Ours sees the request last. A new list, as another thread may be looping over this one.
+        # Other hooks may change the request, so ours has to come last. The list is replaced, as
+        # another thread may be looping over it.
         hooks = self._client.event_hooks
         if hooks["request"][-1:] != [self._on_request]:
             theirs = [hook for hook in hooks["request"] if hook != self._on_request]
@@ -204,7 +249,7 @@ class _Watcher(HttpWatcher):
     def _on_request(self, request: Any) -> Any:
         self._begin(request)
 
-    def _begin(self, request: Any) -> _Passage:
+    def _begin(self, request: Any) -> _CarriedHop:
         is_whole = isinstance(request.stream, self._library.ByteStream)
         body = b"".join(request.stream) if is_whole else None
         # httpx's own look-up of a header costs more than this does for all of them.
@@ -214,64 +259,76 @@ class _Watcher(HttpWatcher):
             if last.request() is request:
                 last.take()  # this one replaces it
             elif 300 <= (last.hop.status or 0) < 400:
-                hop.redirected_from = last.hop
-        passage = _Passage(hop, request)
-        request.extensions = _Extensions(request.extensions, passage, self._trace)
-        return passage
+                hop.follows(last.hop)
+        note_watched(request)
+        carried = _CarriedHop(hop, request)
+        request.extensions = _Extensions(request.extensions, carried, self._trace)
+        return carried
 
-    def _passage_of(self, request: Any) -> _Passage | None:
+    def _carried_hop_of(self, request: Any) -> _CarriedHop | None:
         """None once the caller has removed our hook."""
         extensions = request.extensions
         if isinstance(extensions, _Extensions):
-            passage = extensions.trace.passage
-            if passage.hop.watcher is self and not passage.is_taken:
-                return passage.take()
-        # A later hook may have displaced it.
+            carried = extensions.trace.carried
+            if carried.hop.watcher is self and not carried.is_taken:
+                return carried.take()
+        # A hook that ran after ours may have replaced the request's extensions.
         return self._begin(request).take() if self._is_installed() else None
 
     def _their_send(self) -> Any:
         return self._theirs or class_version(self._client, _SEND)
 
     def _call(self, *arguments: Any, **options: Any) -> Any:
-        with Call():
+        with ClientCall():
             return class_version(self._client, _CALL)(*arguments, **options)
 
     def _send(self, request: Any) -> Any:
-        send, passage = self._their_send(), self._passage_of(request)
-        if passage is None:
+        send, carried = self._their_send(), self._carried_hop_of(request)
+        if carried is None:
             return send(request)
-        hop, sight = passage.hop, self._sight(send, request.url)
-        with passage:
+        hop, coverage = carried.hop, self._hook_coverage(send, request.url)
+        with carried:
             hop.admit()
-            if not sight.first_byte:
+            if not coverage.first_byte:
                 hop.mark()
             response = send(request)
+        note_watched(response)
         try:
-            hop.answered(response, response.status_code, saw_every_send=sight.every_send)
+            hop.answered(response, response.status_code, saw_every_send=coverage.every_send)
         except BaseException:
             response.close()
             raise
         _watch_body(response, hop, _read, *_READS)
         return response
 
-    def _sight(self, send: object, url: object) -> Sight:
-        """Only the library's own transport traces. Under HTTP/2, a slow trace corrupts streams."""
+    def _hook_coverage(self, send: object, url: object) -> HookCoverage:
+        """Only the library's own transport is sure to call our trace before the first byte.
+
+        Under HTTP/2 the trace must not wait for a journal, since that corrupts other streams.
+        """
         library, own = self._library, self._packages
         try:
             choose = self._client._transport_for_url
             transport = choose(url)
-            authors = {author(send), author(choose), author(getattr(transport, self._handle))}
+            packages = {
+                defining_package(send),
+                defining_package(choose),
+                defining_package(getattr(transport, self._handle)),
+            }
             in_process = (library.MockTransport, library.ASGITransport, library.WSGITransport)
             if isinstance(transport, in_process):
-                return Sight(first_byte=False, every_send=authors <= own)
+                return HookCoverage(first_byte=False, every_send=packages <= own)
             pool = transport._pool
-            authors |= {author(getattr(pool, self._handle)), author(pool.create_connection)}
-            return Sight(
-                first_byte=authors <= own and pool._http2 is False,
-                every_send=authors <= {*own, *MOCKS},
+            packages |= {
+                defining_package(getattr(pool, self._handle)),
+                defining_package(pool.create_connection),
+            }
+            return HookCoverage(
+                first_byte=packages <= own and pool._http2 is False,
+                every_send=packages <= {*own, *MOCKS},
             )
         except AttributeError:  # a custom transport, or private names that have moved
-            return BLIND
+            return NO_COVERAGE
 
 
 class _AsyncWatcher(_Watcher):
@@ -284,22 +341,23 @@ class _AsyncWatcher(_Watcher):
 
     @override
     async def _call(self, *arguments: Any, **options: Any) -> Any:
-        with Call():
+        with ClientCall():
             return await class_version(self._client, _CALL)(*arguments, **options)
 
     @override
     async def _send(self, request: Any) -> Any:
-        send, passage = self._their_send(), self._passage_of(request)
-        if passage is None:
+        send, carried = self._their_send(), self._carried_hop_of(request)
+        if carried is None:
             return await send(request)
-        hop, sight = passage.hop, self._sight(send, request.url)
-        with passage:
+        hop, coverage = carried.hop, self._hook_coverage(send, request.url)
+        with carried:
             hop.admit()
-            if not sight.first_byte:
+            if not coverage.first_byte:
                 await hop.amark()
             response = await send(request)
+        note_watched(response)
         try:
-            await hop.aanswered(response, response.status_code, saw_every_send=sight.every_send)
+            await hop.aanswered(response, response.status_code, saw_every_send=coverage.every_send)
         except BaseException:
             await response.aclose()
             raise

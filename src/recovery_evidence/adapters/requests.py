@@ -8,16 +8,17 @@ from typing_extensions import override
 
 from .._extras import needs_extra
 from ._http import (
-    BLIND,
     MOCKS,
-    Call,
-    Hook,
+    NO_COVERAGE,
+    ClientCall,
+    HookCoverage,
     Hop,
     HttpWatcher,
     Outgoing,
-    Sight,
-    author,
+    Settings,
     class_version,
+    defining_package,
+    note_watched,
     wrong_client,
 )
 
@@ -27,7 +28,7 @@ with needs_extra("requests"):
     from requests.utils import prepend_scheme_if_needed, select_proxy
     from urllib3.exceptions import EmptyPoolError, ReadTimeoutError
 
-    from ._urllib3 import hook_manager, sending, watch_body
+    from ._urllib3 import Sending, hook_manager, watch_body
 
 __all__ = ["watch"]
 
@@ -46,27 +47,61 @@ def watch(
     not_processed: Callable[[requests.Response], bool] | None = None,
     *,
     repeatable: Callable[[requests.PreparedRequest], bool] | None = None,
+    stop_on_doubt: bool = False,
 ) -> HttpWatcher:
     """Make a session mark the current attempt just before each request's first byte.
 
-    `harmless` exempts a request; any other outside an open attempt is refused, unsent.
-    `not_processed` is your promise that a response means that nothing happened.
-    `repeatable` is your promise that a request may repeat one that failed after it was sent.
-    An adapter with `max_retries` is a `ValueError`.
+    Call it once, where the client is made. From then on, a request that is not `harmless` raises
+    `AttemptSealedError`, unsent, unless it is made in an attempt or in a `find` or `void` hook.
+
+    Args:
+        client: A `requests.Session`. Once watched, it cannot be copied or pickled.
+        harmless: Your promise that a request changes nothing that matters, so that it needs no
+            attempt and leaves no mark. It gets the `PreparedRequest`, and must answer a `bool`.
+        not_processed: Your promise that a response means that nothing happened, which takes back
+            that request's mark. It gets the `Response`, whose body has not been read yet.
+        repeatable: Your promise that a request may go although it repeats one in doubt, which is
+            one that was sent and then failed. It gets what `harmless` gets. It replaces the
+            default, which allows GET, HEAD, OPTIONS and an unchanged idempotency key.
+        stop_on_doubt: Once a request is in doubt, treat each later write of the attempt as a
+            repeat, whatever its URL or body, and refuse it. Use it for an SDK that signs each
+            resend afresh.
+
+    Returns:
+        The client's watcher, for `attempt` or `once`. You need not keep it if you give them
+        `watched_clients`. Watching a client again gives the same watcher.
+
+    Raises:
+        TypeError: The client is of another kind, or an option has the wrong type.
+        ValueError: The session is already watched with other options, or one of its adapters
+            has `max_retries`.
+
+    Example:
+        >>> import requests
+        >>> from recovery_evidence.adapters.requests import watch
+        >>> from recovery_evidence.recording import AttemptSealedError
+        >>> session = requests.Session()
+        >>> watcher = watch(session, harmless=lambda request: request.method == "GET")
+        >>> try:
+        ...     session.post("http://localhost/charges")
+        ... except AttemptSealedError:
+        ...     print("not sent, as no attempt is open")
+        not sent, as no attempt is open
     """
     if not isinstance(client, requests.Session):
         wrong_client(client, "a requests.Session")
+    settings = Settings(harmless, not_processed, repeatable, stop_on_doubt)
     watcher = getattr(client.get_adapter, "__self__", None)
     if isinstance(watcher, _Watcher):
-        return watcher._again(harmless, not_processed, repeatable)
-    return _Watcher(client, harmless, not_processed, repeatable)
+        return watcher._again(settings)
+    return _Watcher(client, settings)._registered(client)
 
 
 class _Watcher(HttpWatcher):
     """Every hop asks the session for its adapter, so adapters mounted later are covered too."""
 
-    def __init__(self, session: requests.Session, *hooks: Hook | None) -> None:
-        super().__init__(*hooks)
+    def __init__(self, session: requests.Session, settings: Settings) -> None:
+        super().__init__(*settings)
         self._session = session
         self._prepare()
         self._theirs = vars(session).get("get_adapter")
@@ -93,7 +128,7 @@ class _Watcher(HttpWatcher):
         return isinstance(error, requests.ConnectionError) and isinstance(wrapped, ReadTimeoutError)
 
     def _send(self, *arguments: Any, **options: Any) -> Any:
-        with Call():
+        with ClientCall():
             return (self._their_send or class_version(self._session, "send"))(*arguments, **options)
 
     def _get_adapter(self, url: str) -> "_WatchedAdapter":
@@ -123,14 +158,14 @@ class _WatchedAdapter:
         hop = self._begin(request)
         with hop.noting_failure():
             hop.admit()
-            sight = _hook_connections(self._adapter, request, options.get("proxies"))
-            if not sight.first_byte:
+            coverage = _hook_connections(self._adapter, request, options.get("proxies"))
+            if not coverage.first_byte:
                 hop.mark()
-            with sending(hop):
+            with Sending(hop):
                 response = self._adapter.send(request, **options)
             vars(response)["connection"] = self  # auth flows send their next request through this
             try:
-                _note_answer(hop, response, sight)
+                _note_answer(hop, response, coverage)
             except BaseException:
                 response.close()
                 raise
@@ -142,21 +177,23 @@ class _WatchedAdapter:
         body = b"" if request.body is None else request.body
         outgoing = Outgoing.of(request.method or "", request.url, request.headers, body)
         hop = Hop(self._watcher, request, outgoing)
+        note_watched(request)
         if (redirect := _redirect.get()) is not None:
             last, original = redirect
             # A redirect's request is a copy, which shares the original's hooks.
             if request.hooks is original.hooks and request is not original:
-                hop.redirected_from = last
+                hop.follows(last)
                 _redirect.set(None)
-        Call.note(hop)
+        ClientCall.note(hop)
         return hop
 
 
-def _note_answer(hop: Hop, response: requests.Response, sight: Sight) -> None:
+def _note_answer(hop: Hop, response: requests.Response, coverage: HookCoverage) -> None:
+    note_watched(response)
     status = response.status_code or 200  # a mock may leave it out
     if hop.is_interim(status):  # from a connection that we could not hook
         raise requests.ConnectionError(f"got the interim response {status}, and no final one")
-    hop.answered(response, status, saw_every_send=sight.every_send)
+    hop.answered(response, status, saw_every_send=coverage.every_send)
     watch_body(response.raw, hop)
 
 
@@ -173,17 +210,17 @@ def _refuse_retries(adapter: BaseAdapter) -> None:
             raise ValueError("a watched session must not resend by itself: set max_retries=0")
 
 
-def _hook_connections(adapter: BaseAdapter, request: Any, proxies: Any) -> Sight:
+def _hook_connections(adapter: BaseAdapter, request: Any, proxies: Any) -> HookCoverage:
     """Make the adapter's connections call the current hop, and say how much that shows."""
     if not isinstance(adapter, HTTPAdapter):
-        return BLIND
+        return NO_COVERAGE
     proxy = select_proxy(request.url, proxies)
     manager = adapter.poolmanager
     if proxy:
         manager = adapter.proxy_manager_for(prepend_scheme_if_needed(proxy, "http"))
-    sight = hook_manager(manager)
-    authors = {author(getattr(adapter, method, None)) for method in _ROUTING}
-    return Sight(
-        first_byte=sight.first_byte and authors == {"requests"},
-        every_send=sight.every_send and authors <= {"requests", *MOCKS},
+    coverage = hook_manager(manager)
+    packages = {defining_package(getattr(adapter, method, None)) for method in _ROUTING}
+    return HookCoverage(
+        first_byte=coverage.first_byte and packages == {"requests"},
+        every_send=coverage.every_send and packages <= {"requests", *MOCKS},
     )

@@ -1,25 +1,42 @@
-"""What the HTTP adapters share. Nothing here knows a client library.
+"""What the HTTP adapters share. Nothing here imports a client library.
 
 An adapter subclasses `HttpWatcher`, and makes one `Hop` for each request that is about to leave.
+The hop marks the current attempt, and writes how the request ended into that attempt's `Ledger`.
+The next hop asks the ledger whether it would repeat a request that may have acted.
 """
 
-from ._authors import BLIND, MOCKS, Sight, author, class_version, is_unpatched, wrong_client
-from ._call import Call
+from ._aws_tokens import is_trusted_token
+from ._call import ClientCall
+from ._coverage import (
+    MOCKS,
+    NO_COVERAGE,
+    HookCoverage,
+    class_version,
+    defining_package,
+    is_unpatched,
+    wrong_client,
+)
 from ._hop import Hop
-from ._ledger import Outgoing
-from ._watcher import Hook, HttpWatcher
+from ._outgoing import Outgoing
+from ._unwatched import note_watched
+from ._watched_clients import watched_clients
+from ._watcher import Hook, HttpWatcher, Settings
 
 __all__ = [
-    "BLIND",
     "MOCKS",
-    "Call",
+    "NO_COVERAGE",
+    "ClientCall",
     "Hook",
+    "HookCoverage",
     "Hop",
     "HttpWatcher",
     "Outgoing",
-    "Sight",
-    "author",
+    "Settings",
     "class_version",
+    "defining_package",
+    "is_trusted_token",
     "is_unpatched",
+    "note_watched",
+    "watched_clients",
     "wrong_client",
 ]

@@ -5,7 +5,7 @@ from contextvars import ContextVar
 from ._hop import Hop
 
 
-class Call:
+class ClientCall:
     """Goes around the client's auth flow, redirects and response hooks.
 
     If one of those raises, the caller gets no response, and an SDK takes that for a lost request.
@@ -29,4 +29,4 @@ class Call:
                 around._last = hop  # requests follows a redirect by a call inside the first
 
 
-_current: ContextVar[Call | None] = ContextVar("recovery_evidence.call", default=None)
+_current: ContextVar[ClientCall | None] = ContextVar("recovery_evidence.call", default=None)

@@ -6,12 +6,14 @@ from typing import NoReturn
 
 from ... import Cause
 from ...recording import Attempt, AttemptSealedError, Mark, current_attempt, require_attempt
-from ...recording._for_adapters import refuses_repeats, set_first_cause
-from ._ledger import Ledger, Outgoing, Repeat
-from ._watcher import HttpWatcher, logger
+from ...recording._for_adapters import in_lookup
+from ._ledger import Ledger
+from ._outgoing import Outgoing
+from ._repeats import check_repeat
+from ._watcher import HttpWatcher
 
-_SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
 _SEE_OTHER = (301, 302, 303)  # unlike 307 and 308, these may follow a commit
+_TRY_LATER = (408, 425, 429)  # unlike any other 4xx, these do not decline the request
 
 
 class Hop:
@@ -19,6 +21,9 @@ class Hop:
 
     An adapter calls `before_first_byte`, and `mark` ahead of it where that call may never come.
     It ends every hop with `answered` or `failed`, and calls `failed` too if the body then breaks.
+
+    A harmless request, and one from a `find` or `void` hook, belongs to no attempt. Its hop marks
+    nothing and has no ledger.
     """
 
     def __init__(self, watcher: HttpWatcher, subject: object, request: Outgoing) -> None:
@@ -27,18 +32,22 @@ class Hop:
         self.request = request
         self.status: int | None = None
         self.redirected_from: Hop | None = None
+        self.always_refuses_repeats = watcher._always_refuses_repeats
+        self.expects_answer = True  # False for a hop that only marks, and never sees a response
         self._subject = subject
         self._mark: Mark | None = None
-        self._is_admitted = self._is_sent = self._is_refuted = False
+        self._redirect_ticket: object = None
+        self._is_admitted = self._is_sent = self._is_refuted = self._is_for_lookup = False
         self._attempt = current_attempt()
         if self._attempt is not None:
             self._ledger = Ledger.of(self._attempt)
             self._ledger.note_request()
         # What follows an upgrade, such as a WebSocket's frames, passes no hook.
         if watcher._ask("harmless", subject) and not request.upgrades:
-            self._attempt = None  # so that it marks nothing, and needs no ledger
+            self._attempt = None
         elif self._attempt is None:
-            _refuse_outside_attempt(None)
+            self._is_for_lookup = True
+            self._require_lookup()
 
     @property
     def may_have_acted(self) -> bool:
@@ -46,52 +55,43 @@ class Hop:
 
     # Before it leaves.
 
+    def follows(self, redirect: "Hop") -> None:
+        """Say that this hop follows the other's redirect. If it fails, both are in doubt."""
+        self.redirected_from = redirect
+        # A copy of the redirected request can pass for its next hop, and is a repeat instead.
+        ours, theirs = self.request, redirect.request
+        if (ours.method, ours.url) != (theirs.method, theirs.url):
+            redirect.note_redirect_followed()
+
     def admit(self) -> None:
         """Refuse a repeat. `mark` does so too, but by then the client may have connected."""
         if self._attempt is not None and not self._is_admitted:
-            repeat = self._ledger.find_repeat(self.request)
-            if repeat is not None:
-                self._judge(repeat, self._attempt)
+            if self.request.is_write and self.expects_answer:
+                self._ledger.note_tried_write()
+            check_repeat(
+                self._attempt,
+                self._ledger,
+                self.watcher,
+                self.request,
+                self._subject,
+                always_refuses=self.always_refuses_repeats,
+            )
         self.skip_admission()
 
     def skip_admission(self) -> None:
         self._is_admitted = True
         self._subject = None  # a request that holds its hop would otherwise be a cycle
 
-    def _judge(self, repeat: Repeat, attempt: Attempt) -> None:
-        watcher = self.watcher
-        if watcher._hooks["repeatable"] is not None:
-            if watcher._ask("repeatable", self._subject):
-                return
-        elif repeat.has_same_key or self.request.method in _SAFE_METHODS:
-            return
-        elif not watcher._always_refuses_repeats and not refuses_repeats(attempt):
-            self._warn_once(repeat)
-            return
-        set_first_cause(attempt, repeat.failure)
-        _refuse(
-            f"a watched client sent nothing, as this request repeats {repeat.ending}, "
-            "and may have acted; if a repeat is harmless, say so with `repeatable`",
-            attempt,
-        )
-
-    def _warn_once(self, repeat: Repeat) -> None:
-        if not self._ledger.has_warned:
-            self._ledger.has_warned = True
-            logger.warning(
-                "%r sends a request that repeats %s, so it may act twice. To refuse such repeats, "
-                "give watch() a `repeatable` that answers False for them",
-                self._attempt,
-                repeat.ending,
-            )
-
-    def set_astray(self, is_astray: bool) -> None:
-        """A hop that is still astray at the attempt's end counts as a mark."""
+    def set_unaccounted(self, is_unaccounted: bool) -> None:
+        """A hop that is unaccounted for at the attempt's end may have left, and forbids a retry."""
         if self._attempt is not None:
-            (self._ledger.astray.add if is_astray else self._ledger.astray.discard)(self)
+            hops = self._ledger.unaccounted
+            (hops.add if is_unaccounted else hops.discard)(self)
 
     def mark(self) -> None:
-        if self._attempt is not None and self._take_off():
+        if self._attempt is None:
+            self._require_lookup()
+        elif self._start_sending():
             try:
                 self._mark = self._attempt.begin_effect()
             finally:
@@ -99,30 +99,41 @@ class Hop:
 
     async def amark(self) -> None:
         """Once there is a mark, this never yields to other tasks."""
-        if self._attempt is not None and self._take_off():
+        if self._attempt is None:
+            self._require_lookup()
+        elif self._start_sending():
             try:
                 self._mark = await self._attempt.abegin_effect()
             finally:
                 self._after_marking()
 
-    def _take_off(self) -> bool:
-        """Whether it still needs a mark."""
-        self._ledger.astray.discard(self)
+    def _require_lookup(self) -> None:
+        # A hook can leave a task behind that is still connecting when the hook returns. By then
+        # the hook's answer has been acted on, so that request must not go.
+        if self._is_for_lookup and not in_lookup():
+            _refuse_outside_attempt(None)
+
+    def _start_sending(self) -> bool:
+        """Count the hop as in flight, and say whether it still needs a mark."""
+        self._ledger.unaccounted.discard(self)
         self.admit()
-        self._ledger.in_flight.add(self)  # before the check, so that an end misses neither
+        # If the attempt ends in another thread just now, either it sees this hop in flight, or
+        # the check below sees that it has ended.
+        self._ledger.in_flight.add(self)
         self._require_open()
         return self._mark is None
 
     def _after_marking(self) -> None:
         if self._mark is None:
-            self.landed()
+            self.stop_sending()
         else:
             self._require_open()  # the attempt may have ended during the write
 
     def _require_open(self) -> None:
-        # If the attempt has succeeded, this very mark completes its operation, so it must go.
+        # A block can end well while a request that it marked is still connecting. The operation is
+        # then already recorded as done, so the request has to be sent.
         if not (self._is_open() or (self._mark is not None and self._ledger.has_succeeded)):
-            self.landed()
+            self.stop_sending()
             _refuse_outside_attempt(self._attempt)
 
     def _is_open(self) -> bool:
@@ -143,15 +154,15 @@ class Hop:
         self._is_sent = True
 
     def refuse_resend(self) -> NoReturn:
-        _refuse(
+        raise AttemptSealedError(
             "a watched client was stopped from sending a request again; that comes from retries in "
             "its transport or middleware, or from an HTTP/2 server that closed the connection",
-            self._attempt,
+            None if self._attempt is None else self._attempt.id.operation,
         )
 
     # After it has left.
 
-    def landed(self) -> None:
+    def stop_sending(self) -> None:
         """The client has stopped sending, with or without a response."""
         if self._attempt is not None:
             self._ledger.in_flight.discard(self)
@@ -167,50 +178,67 @@ class Hop:
         """
         self.status = status
         try:
-            if self._was_hidden():
+            if self._left_unmarked():
                 self.mark()
             elif saw_every_send and status >= 200:
                 self._refute_if_promised(subject)
         except BaseException as error:
             self.failed(error)
             raise
-        self.landed()
+        if self._attempt is not None and self.request.is_write:
+            self._note_answered_write(status)
+        self.stop_sending()
         if status == 408 or status >= 500:
             self.failed(Cause(name=f"HTTP {status}"))
         elif status >= 400:
-            # A retry or an auth flow begins again, though only the last hop was turned away.
+            # A POST commits and is redirected, and the next hop is turned away. A retry or an auth
+            # flow would begin again with the POST.
             for hop in self._redirects():
                 if hop.status in _SEE_OTHER:
                     hop._doubt(Cause(name=f"HTTP {status}"))
 
     async def aanswered(self, subject: object, status: int, *, saw_every_send: bool) -> None:
-        is_hidden = self._was_hidden()
+        is_unmarked = self._left_unmarked()
         try:
-            if is_hidden:
+            if is_unmarked:
                 await self.amark()
         finally:  # a cancellation undoes that mark, but the request has left, so this marks again
-            self.answered(subject, status, saw_every_send=saw_every_send and not is_hidden)
+            self.answered(subject, status, saw_every_send=saw_every_send and not is_unmarked)
 
-    def _was_hidden(self) -> bool:
+    def _left_unmarked(self) -> bool:
         """Whether something that we did not expect kept the first byte from us."""
         self.skip_admission()  # it is too late to refuse
         return self._mark is None and self._is_open()
 
     def _refute_if_promised(self, subject: object) -> None:
-        if self._mark is None or self.watcher._hooks["not_processed"] is None:
+        if self._mark is None or self.watcher._settings.not_processed is None:
             return
         if self._is_open() and self.watcher._ask("not_processed", subject):
             self._mark.refute()
             self._is_refuted = True
 
+    def _note_answered_write(self, status: int) -> None:
+        is_success = not self._is_refuted and (status < 300 or status in _SEE_OTHER)
+        if is_success or (400 <= status < 500 and status not in _TRY_LATER):
+            self._ledger.note_settled_write()
+        # A client that does not follow this redirect may raise for it, and a loop then sends the
+        # write again. So the ledger keeps it until some hop follows.
+        if is_success and status in _SEE_OTHER and self.request.body is not None:
+            self._redirect_ticket = object()
+            self._ledger.note_redirect(self._redirect_ticket, self.request, status)
+
+    def note_redirect_followed(self) -> None:
+        if self._redirect_ticket is not None:
+            self._ledger.forget_redirect(self._redirect_ticket)
+
     def failed(self, failure: Cause | BaseException) -> None:
         """Puts this request in doubt if its mark stands, and likewise those that led to it."""
         for hop in (self, *self._redirects()):
             hop._doubt(failure)
-        self.landed()
+        self.stop_sending()
 
     def call_failed(self, error: BaseException) -> None:
-        """The client raised after this hop. A bad status speaks for itself."""
+        """The client raised after this hop. If it had a bad status, `answered` has judged that."""
         if (self.status or 0) < 400:
             self.failed(error)
 
@@ -226,7 +254,7 @@ class Hop:
 
     def _doubt(self, failure: Cause | BaseException) -> None:
         if self.may_have_acted:
-            self._ledger.doubt(self.request, failure)
+            self._ledger.doubt(self.request, failure, stops=self.watcher._settings.stop_on_doubt)
 
 
 class _NotingFailure(ContextDecorator):
@@ -253,7 +281,3 @@ def _refuse_outside_attempt(attempt: Attempt | None) -> NoReturn:
         "carry the context into this thread, or exempt the request with `harmless`",
         operation,
     )
-
-
-def _refuse(message: str, attempt: Attempt | None) -> NoReturn:
-    raise AttemptSealedError(message, None if attempt is None else attempt.id.operation)

@@ -1,59 +1,28 @@
-"""What one attempt remembers of its requests, whichever watched clients sent them."""
+"""What one attempt remembers of its requests, whichever watched clients sent them.
+
+A request is *in doubt* if its mark stands and it failed, so that it may or may not have acted.
+A later request *repeats* it if it has the same method, URL and body.
+"""
 
 import threading
 import weakref
-from contextlib import suppress
-from contextvars import ContextVar, Token
-from hashlib import sha256
-from typing import Any, NamedTuple, Self
-from urllib.parse import urlsplit
+from typing import NamedTuple
 
 from ... import Cause
 from ..._bounds import MAX_REQUESTS_IN_DOUBT
 from ..._locking import locked
-from ...recording import Attempt, AttemptSealedError
+from ...recording import Attempt
+from ...recording._for_adapters import attempts_around, has_ended
+from ._limits import MAX_UNFOLLOWED_REDIRECTS
+from ._outgoing import Digests, Outgoing
 
 
-class Outgoing(NamedTuple):
-    """The parts of a request that tell whether another one repeats it."""
+class Earlier(NamedTuple):
+    """An earlier request that may have acted, and so stands in the way of a new one."""
 
-    method: str
-    url: object
-    body: bytes | str | None  # None cannot be compared, and so equals every body
-    key: bytes | str | None  # the server is trusted to act once for each key
-    upgrades: bool
-
-    @classmethod
-    def of(cls, method: str, url: object, headers: Any, body: object) -> Self:
-        """Headers are looked up in lower case. Any body but text or bytes counts as a stream."""
-        # A multipart body gets a new random boundary each time that it is built.
-        is_multipart = _as_bytes(headers.get("content-type", ""))[:10].lower() == b"multipart/"
-        comparable = body if isinstance(body, (bytes, str)) and not is_multipart else None
-        return cls(method, url, comparable, headers.get("idempotency-key"), "upgrade" in headers)
-
-
-class _Digests(NamedTuple):
-    """All that is kept of a request, so that its size and its secrets do not matter."""
-
-    target: bytes
-    body: bytes | None
-    key: bytes | None
-
-    @classmethod
-    def of(cls, request: Outgoing) -> Self:
-        url = urlsplit(str(request.url))
-        target = f"{request.method} {url.scheme}://{url.netloc}{url.path or '/'}?{url.query}"
-        body = None if request.body is None else _digest(request.body)
-        key = _as_bytes(request.key or "").strip()
-        return cls(_digest(target), body, _digest(key) if key else None)
-
-
-class Repeat(NamedTuple):
-    """How the earlier request ended, and whether this one carries the same key."""
-
-    ending: str
+    description: str
     failure: Cause | BaseException
-    has_same_key: bool
+    has_same_key: bool = False
 
 
 class Ledger:
@@ -63,17 +32,20 @@ class Ledger:
     """
 
     def __init__(self, attempt: Attempt) -> None:
-        self.in_flight: set[object] = set()
-        self.astray: set[object] = set()  # requests that may have left past our hook
-        self.saw_request = False
-        self.has_warned = False
+        self.in_flight: set[object] = set()  # hops that are still being sent
+        self.unaccounted: set[object] = set()  # hops that may have left past our hook
+        self.is_open = False  # from the entry of the attempt's first HTTP watcher to its exit
         self.has_succeeded = False
-        self._attempt = weakref.ref(attempt)
-        self._token: Token[Ledger | None] | None = None  # while a watcher has it open
-        self._doubts: dict[str, _Doubts] = {}  # "own" and "inner", each once there is one
-        self._outers: tuple[Ledger, ...] = ()
-        if (around := _innermost.get()) is not None:
-            self._outers = tuple(each for each in (around, *around._outers) if each._is_live())
+        self.has_watched_clients = False  # the attempt was given `watched_clients`
+
+        # These only decide which warnings are logged.
+        self.saw_request = False
+        self.tried_write = False
+        self.settled_write = False  # a write was answered with a success or a decline
+        self.has_warned_of_repeat = False
+
+        self._books: dict[str, _Book] = {}  # "own" and "inner", each once it has an entry
+        self._outers = [Ledger.of(each) for each in attempts_around(attempt) if not has_ended(each)]
 
     @classmethod
     def of(cls, attempt: Attempt) -> "Ledger":
@@ -82,96 +54,145 @@ class Ledger:
 
     def open(self) -> bool:
         """True for the attempt's first watcher alone. It exits last, and must call `close`."""
-        if self._token is not None:
-            return False
-        self._token = _innermost.set(self)
-        return True
+        was_open, self.is_open = self.is_open, True
+        return not was_open
 
     def close(self) -> None:
-        token, self._token, self._doubts = self._token, None, {}
-        assert token is not None
-        with suppress(ValueError):  # a generator may end its block in another context
-            _innermost.reset(token)
+        self.is_open, self._books = False, {}
 
-    def _is_live(self) -> bool:
-        """A signal's exception can skip `close`, so we ask the attempt itself."""
-        if (attempt := self._attempt()) is not None:
-            with suppress(AttemptSealedError):
-                attempt.report()  # which reports nothing, and raises once it has ended
-                return True
-        return False
+    @property
+    def is_under_watched_clients(self) -> bool:
+        return any(ledger.has_watched_clients for ledger in (self, *self._outers))
+
+    # What hops write.
 
     def note_request(self) -> None:
         for ledger in (self, *self._outers):
             ledger.saw_request = True
 
-    def doubt(self, request: Outgoing, failure: Cause | BaseException) -> None:
-        digests = _Digests.of(request)
-        cause = failure if isinstance(failure, Cause) else Cause.from_exception(failure)
+    def note_tried_write(self) -> None:
         for ledger in (self, *self._outers):
-            doubts = ledger._doubts.setdefault("own" if ledger is self else "inner", _Doubts())
-            # An exception's frames hold the attempt, which only `close` would then let go.
-            doubts.add(digests, cause, failure if ledger._token else cause)
+            ledger.tried_write = True
 
-    def find_repeat(self, request: Outgoing) -> Repeat | None:
-        books = list(self._doubts.values())
-        for outer in self._outers:
-            if "own" in outer._doubts:
-                books.append(outer._doubts["own"])
+    def note_settled_write(self) -> None:
+        for ledger in (self, *self._outers):
+            ledger.settled_write = True
+
+    def doubt(self, request: Outgoing, failure: Cause | BaseException, *, stops: bool) -> None:
+        """`stops` is the `stop_on_doubt` of the client that sent the request."""
+        digests = Digests.of(request)
+        cause = failure if isinstance(failure, Cause) else Cause.from_exception(failure)
+        for ledger, book in self._books_to_write():
+            # An exception's frames hold the attempt, and only `close` would let go of them.
+            book.add_doubt(digests, cause, failure if ledger.is_open else cause, stops)
+
+    def note_redirect(self, ticket: object, request: Outgoing, status: int) -> None:
+        """Remember a write that was answered with a redirect, until that is followed."""
+        digests, cause = Digests.of(request), Cause(name=f"HTTP {status}")
+        for _, book in self._books_to_write():
+            book.add_redirect(ticket, digests, cause)
+
+    def forget_redirect(self, ticket: object) -> None:
+        for _, book in self._books_to_write():
+            book.remove_redirect(ticket)
+
+    def _books_to_write(self) -> "list[tuple[Ledger, _Book]]":
+        return [
+            (ledger, ledger._books.setdefault("own" if ledger is self else "inner", _Book()))
+            for ledger in (self, *self._outers)
+        ]
+
+    # What hops ask.
+
+    def find_repeated(self, request: Outgoing) -> Earlier | None:
+        """The request that this one would repeat. One with the same key is preferred."""
+        books = self._books_to_read()
         if not books:
             return None  # the usual case, in which nothing is hashed
-        digests = _Digests.of(request)
-        found = [repeat for doubts in books if (repeat := doubts.find(digests))]
-        return max(found, key=lambda repeat: repeat.has_same_key, default=None)
+        digests = Digests.of(request)
+        found = [earlier for book in books for earlier in book.find(digests)]
+        return max(found, key=lambda earlier: earlier.has_same_key, default=None)
+
+    def find_stopping_doubt(self, *, stops: bool) -> Earlier | None:
+        """A request in doubt that bars every write, if either client has `stop_on_doubt`."""
+        for book in self._books_to_read():
+            if (cause := book.first_doubt if stops else book.first_stopping_doubt) is not None:
+                return Earlier(f"an earlier one that ended in {cause.name}", cause)
+        return None
+
+    def _books_to_read(self) -> "list[_Book]":
+        books = list(self._books.values())
+        for outer in self._outers:
+            if (book := outer._books.get("own")) is not None:
+                books.append(book)
+        return books
 
 
-class _Doubts:
-    """Requests that may have acted, and then failed."""
+class _Book:
+    """The requests in doubt, and the writes whose redirect nobody has followed."""
 
     def __init__(self) -> None:
+        self.first_doubt: Cause | None = None
+        self.first_stopping_doubt: Cause | None = None  # from a client with `stop_on_doubt`
         self._lock = threading.RLock()
-        self._causes: dict[bytes, dict[_Digests, Cause]] = {}  # by target
+        self._doubts: dict[bytes, dict[Digests, Cause]] = {}  # by target
+        self._count = 0
         self._overflow: Cause | None = None
         # An exception holds its frames, and their bodies, so only the last one is kept whole.
-        self._latest: tuple[_Digests, Cause | BaseException] | None = None
-        self._count = 0
+        self._latest: tuple[Digests, Cause | BaseException] | None = None
+        self._redirects: dict[object, tuple[Digests, Cause]] = {}  # by ticket, the oldest first
 
     @locked
-    def add(self, request: _Digests, cause: Cause, failure: Cause | BaseException) -> None:
-        if request in self._causes.get(request.target, ()):
+    def add_doubt(
+        self, request: Digests, cause: Cause, failure: Cause | BaseException, stops: bool
+    ) -> None:
+        self.first_doubt = self.first_doubt or cause
+        if stops:
+            self.first_stopping_doubt = self.first_stopping_doubt or cause
+        if request in self._doubts.get(request.target, ()):
             return
         if self._count >= MAX_REQUESTS_IN_DOUBT:
             self._overflow = self._overflow or cause
         else:
             self._count += 1
-            self._causes.setdefault(request.target, {})[request] = cause
+            self._doubts.setdefault(request.target, {})[request] = cause
             self._latest = (request, failure)
 
     @locked
-    def find(self, request: _Digests) -> Repeat | None:
-        same = {
-            earlier: cause
-            for earlier, cause in self._causes.get(request.target, {}).items()
+    def add_redirect(self, ticket: object, request: Digests, cause: Cause) -> None:
+        self._redirects[ticket] = (request, cause)
+        if len(self._redirects) > MAX_UNFOLLOWED_REDIRECTS:
+            del self._redirects[next(iter(self._redirects))]
+
+    @locked
+    def remove_redirect(self, ticket: object) -> None:
+        self._redirects.pop(ticket, None)
+
+    @locked
+    def find(self, request: Digests) -> list[Earlier]:
+        """Every entry that the request would repeat, the oldest doubt first."""
+        same = [
+            (earlier, cause)
+            for earlier, cause in self._doubts.get(request.target, {}).items()
             if earlier.body == request.body or None in (earlier.body, request.body)
-        }
-        if same:
-            first, cause = next(iter(same.items()))
-            failure = self._latest[1] if self._latest and self._latest[0] == first else cause
-            has_same_key = request.key is not None and any(each.key == request.key for each in same)
-            return Repeat(f"an earlier one that ended in {cause.name}", failure, has_same_key)
-        if self._overflow is None:
-            return None
-        ending = f"one of over {MAX_REQUESTS_IN_DOUBT} that failed, which is too many to tell apart"
-        return Repeat(ending, self._overflow, has_same_key=False)
+        ]
+        if not same and self._overflow is not None:
+            many = f"one of over {MAX_REQUESTS_IN_DOUBT} that failed, too many to tell apart"
+            return [Earlier(many, self._overflow)]
+        # A redirect is no failure, so it bars only a body that is known to be the same.
+        same += [
+            (earlier, cause)
+            for earlier, cause in self._redirects.values()
+            if earlier.target == request.target and earlier.body == request.body
+        ]
+        return [
+            Earlier(
+                f"an earlier one that ended in {cause.name}",
+                self._latest[1] if self._latest and self._latest[0] == earlier else cause,
+                has_same_key=request.key is not None and earlier.key == request.key,
+            )
+            for earlier, cause in same
+        ]
 
 
 _ledgers: weakref.WeakKeyDictionary[Attempt, Ledger] = weakref.WeakKeyDictionary()
-_innermost: ContextVar[Ledger | None] = ContextVar("recovery_evidence.ledger", default=None)
-
-
-def _as_bytes(text: bytes | str) -> bytes:
-    return text if isinstance(text, bytes) else str(text).encode(errors="surrogatepass")
-
-
-def _digest(text: bytes | str) -> bytes:
-    return sha256(_as_bytes(text)).digest()

@@ -1,4 +1,8 @@
-"""Whose code a method is. Unknown code between our hook and the wire may send unseen."""
+"""How much of a request's way out our hook can see.
+
+A client's sending methods can be overridden, wrapped or mocked. Such code may send without passing
+our hook, so adapters ask which package defines each method, and trust only the library's own.
+"""
 
 from functools import partial
 from types import FunctionType, MethodType
@@ -8,17 +12,17 @@ from typing import Any, NamedTuple, NoReturn
 MOCKS = ("respx", "responses")
 
 
-class Sight(NamedTuple):
+class HookCoverage(NamedTuple):
     """How much of a request's way out our hook is sure to see."""
 
     first_byte: bool  # if not, the request is marked at once
     every_send: bool  # if not, no response refutes its mark
 
 
-BLIND = Sight(first_byte=False, every_send=False)
+NO_COVERAGE = HookCoverage(first_byte=False, every_send=False)
 
 
-def author(method: Any) -> str:
+def defining_package(method: Any) -> str:
     """The package that defines a method, or "" if that cannot be told."""
     function: Any = method.__func__ if type(method) is MethodType else method
     # A wrapt proxy forwards `__globals__` and `__class__`, so only `type` gives it away.
@@ -28,14 +32,14 @@ def author(method: Any) -> str:
     wrapper = getattr(function, "_self_wrapper", None)
     wrapper = wrapper.func if type(wrapper) is partial else wrapper
     # OpenTelemetry's are known to call what they wrap exactly once.
-    if type(wrapper) in (FunctionType, MethodType) and author(wrapper) == "opentelemetry":
-        return author(function.__wrapped__)
+    if type(wrapper) in (FunctionType, MethodType) and defining_package(wrapper) == "opentelemetry":
+        return defining_package(function.__wrapped__)
     return ""
 
 
 def is_unpatched(owner: object, method: str, *packages: str) -> bool:
     """Whether the method is one of these packages' own, and no override, wrapper or mock."""
-    return author(getattr(owner, method, None)) in packages
+    return defining_package(getattr(owner, method, None)) in packages
 
 
 def class_version(client: object, method: str) -> Any:
