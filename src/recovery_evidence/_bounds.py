@@ -34,7 +34,7 @@ MAX_SCHEMA_BYTES: Final = 63  # PostgreSQL would cut a longer name short
 MAX_REQUESTS_IN_DOUBT: Final = 1024  # in one attempt; past it, every request counts as a repeat
 
 MAX_REDELIVERIES: Final = 100  # of one Celery task that has to wait for the journal
-MAX_REDELIVERY_PAUSE_SECONDS: Final = 60.0  # between two of them, unless a lease ends later
+MAX_REDELIVERY_PAUSE_SECONDS: Final = 60.0  # for a waiting task, under Celery or Temporal
 
 MAX_OUTPUT_BYTES: Final = 1 * _MIB  # for each of a child's two streams
 MAX_POINTS: Final = 10_000

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import dataclasses
 from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 
 import attrs
@@ -426,3 +427,47 @@ def test_marks_past_the_bound_cannot_be_refuted(operation, monkeypatch):
             mark.refute()
         worker.end(OSError())
         assert operation.state is state
+
+
+@dataclasses.dataclass(frozen=True)
+class Declined(Exception):
+    code: str
+
+
+@contextmanager
+def tidy(attempt):
+    yield
+
+
+@asynccontextmanager
+async def atidy(attempt):
+    yield
+
+
+def test_a_frozen_exception_passes_a_contextmanager_watcher_unharmed(operation):
+    async def main():
+        async with operation.attempt(manual, tidy, atidy):
+            raise Declined("402")
+
+    with pytest.raises(Declined):
+        asyncio.run(main())
+    assert operation.state is READY
+
+
+def test_a_watcher_whose_own_cleanup_assigns_to_a_frozen_exception_still_quarantines(operation):
+    @contextmanager
+    def meddling(attempt):
+        try:
+            yield
+        except Declined as error:
+            error.code = "none"
+
+    fail(operation, meddling, marked=False, error=Declined("402"))
+    assert operation.state is QUARANTINED
+
+
+def test_a_frozen_exception_from_a_watcher_notes_that_another_failed_too(operation):
+    with pytest.raises(Declined) as caught:
+        with operation.attempt(manual, leaking(OSError()), leaking(Declined("402"))):
+            pass
+    assert caught.value.__notes__ == ["Another watcher failed too: OSError"]

@@ -18,6 +18,7 @@ from recovery_evidence.recording import (
     IntentMismatchError,
     Journal,
     MemoryJournal,
+    QuarantinedError,
     SqliteJournal,
     StateConflictError,
     current_attempt,
@@ -204,3 +205,27 @@ def test_a_bad_prune_drops_nothing(journal, operation, arguments, error):
     with pytest.raises(error):
         journal.prune(**arguments)
     assert operation.receipt == "r-1"
+
+
+@pytest.mark.parametrize("prefix", ["", "charge-", "charge-1", "c%", "é", "charge-10-and-more"])
+@pytest.mark.parametrize("state", [None, QUARANTINED, COMPLETED])
+def test_operations_lists_exactly_the_names_with_a_prefix(journal, state, prefix):
+    done, held = (
+        ["charge", "charge-1", "c%", "mail-1", "éa"],
+        ["a", "charge-10", "charge-2", "charge."],
+    )
+    for name in done:
+        succeed(journal.operation(name))
+    for name in held:
+        fail(journal.operation(name, intent=intent_digest(b"")), marked=True)
+    names = {None: done + held, QUARANTINED: held, COMPLETED: done}[state]
+    found = list(journal.operations(state, prefix=prefix))
+    assert [each.name for each in found] == sorted(n for n in names if n.startswith(prefix))
+    for each in found:  # a handle with another intent would be refused for that instead
+        with pytest.raises((AlreadyCompletedError, QuarantinedError)):
+            succeed(each)
+
+
+def test_a_prefix_that_is_no_text_is_refused_at_once(journal):
+    with pytest.raises(TypeError, match="prefix: expected str"):
+        journal.operations(prefix=None)

@@ -23,6 +23,7 @@ from recovery_evidence.recording import Gate, SqliteJournal, current_attempt, ma
 from recovery_evidence.recording._core import machine
 from recovery_evidence.recording._stores.sqlite import store as sqlite_store
 from tests.support.forks import finish, start
+from tests.support.interrupts import SWALLOWED, raise_at_point
 from tests.support.journals import COMPLETED, QUARANTINED, READY, RUNNING, fail, recover, succeed
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
@@ -87,26 +88,6 @@ def test_time_limits_at_random_moments_never_reach_later_attempts(journal, seed,
     finish(start(storm))
 
 
-def interrupted_at(number, work):
-    """Raises into `work` where CPython can: as a function starts, and as a C function returns."""
-    left = [number]
-
-    def profile(frame, event, argument):
-        if event in ("call", "c_return") and frame.f_code.co_filename != __file__:
-            left[0] -= 1
-            if left[0] == 0:
-                raise TimeLimit
-
-    try:
-        sys.setprofile(profile)
-        work()
-    except TimeLimit as error:
-        return error
-    finally:
-        sys.setprofile(None)
-    return left[0] <= 0  # whether something caught it
-
-
 @pytest.mark.usefixtures("no_collector")
 @pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
@@ -124,7 +105,8 @@ def test_an_exception_at_each_point_undoes_the_entry_or_holds_the_effect(journal
                     attempt.begin_effect()
                 acted.append(True)
 
-        kept.append(interrupted_at(len(kept) + 1, work))
+        kept.append(raise_at_point(len(kept) + 1, TimeLimit(), work))
+        assert kept[-1] in (None, SWALLOWED) or type(kept[-1]) is TimeLimit
         assert current_attempt() is None
         states[bool(acted), operation.state] += 1
     kept.clear()

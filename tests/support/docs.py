@@ -52,7 +52,10 @@ REQUIRES = {
     "LAUNCH_OPTIONS": lambda request: request.getfixturevalue("chromium"),
     "DATABASE_URL": lambda request: require_postgres(),
     "REDIS_ADDRESS": lambda request: require_redis_server(),
-    "rq": lambda request: pytest.importorskip("rq"),
+    **{
+        library: lambda request, library=library: pytest.importorskip(library)
+        for library in ("arq", "celery", "rq", "temporalio")
+    },
 }
 
 

@@ -1,4 +1,4 @@
-"""What recording raises. None is an OSError, which HTTP clients would wrap or swallow."""
+"""What recording raises. No class here is an OSError, which HTTP clients wrap or swallow."""
 
 from typing_extensions import override
 
@@ -7,9 +7,15 @@ from .._checks import check_type
 
 
 class AttemptRefusedError(Exception):
-    """An attempt, or an effect inside one, was not let in. `operation` is its name, if any.
+    """An attempt, or an effect inside one, was not let in. The other refusals derive from this.
 
-    A refusal's `args` are plain JSON values that rebuild it, as a queue's result store needs.
+    It is raised as itself when a name has used all its attempts, when attempts nest too deeply, and
+    for an unknown name in a restored journal that has not been released. The `args` of every
+    refusal are plain JSON values that rebuild it, so that a queue can store it as a task's result.
+
+    Args:
+        message: Why, in words.
+        operation: The operation's name, or None if it is not known.
     """
 
     operation: str | None = None
@@ -24,9 +30,12 @@ class AttemptRefusedError(Exception):
 
 
 class AttemptInProgressError(AttemptRefusedError):
-    """Another attempt is running, or its owner died and nobody has recovered it.
+    """Another attempt is running, or its process died and nobody has ended the attempt yet.
 
-    `retry_after` is the seconds left of that attempt's lease, or None if it has no lease.
+    Args:
+        message: Why, in words.
+        operation: The operation's name, or None if it is not known.
+        retry_after: The seconds that are left of that attempt's lease, or None if it has none.
     """
 
     def __init__(
@@ -39,19 +48,44 @@ class AttemptInProgressError(AttemptRefusedError):
 
 
 class WithdrawnError(AttemptRefusedError):
-    """The operation was withdrawn, for good."""
+    """Someone gave the operation up, so it never runs again.
+
+    Args:
+        message: Why, in words.
+        operation: The operation's name, or None if it is not known.
+    """
 
 
 class IntentMismatchError(AttemptRefusedError):
-    """The name is known, but with another intent."""
+    """The name is known, but for other content, such as another amount or another card.
+
+    Args:
+        message: Why, in words.
+        operation: The operation's name, or None if it is not known.
+    """
 
 
 class AttemptSealedError(AttemptRefusedError):
-    """No open attempt covers this effect, so it must not start. An earlier one may have."""
+    """No open attempt covers this effect, so it must not begin. An earlier effect may have.
+
+    The attempt has ended, or its lease ran out and someone took the operation from it, or there is
+    no attempt at all. A watched client also raises this to refuse a repeated request.
+
+    Args:
+        message: Why, in words.
+        operation: The operation's name, or None if it is not known.
+    """
 
 
 class AlreadyCompletedError(AttemptRefusedError):
-    """The effect has happened. `receipt` is the one recorded, if any."""
+    """The effect has already happened, so the block does not run.
+
+    `once` gives the stored result instead, and raises this only if it has no usable one.
+
+    Args:
+        operation: The operation's name.
+        receipt: The text that was stored for the effect, or None.
+    """
 
     def __init__(self, operation: str, receipt: str | None) -> None:
         self.args = (operation, receipt)
@@ -64,7 +98,18 @@ class AlreadyCompletedError(AttemptRefusedError):
 
 
 class QuarantinedError(AttemptRefusedError):
-    """Someone has to look at the operation before it may run again."""
+    """The effect may have happened, or cleanup is unconfirmed, so the operation is held.
+
+    A lookup or a person has to settle it before it may run again.
+
+    Args:
+        operation: The operation's name.
+        evidence: The evidence that holds it, as a value or as JSON text. The attribute is the
+            value.
+
+    Attributes:
+        reasons: What `explain` says of that evidence.
+    """
 
     def __init__(self, operation: str, evidence: InterruptionEvidence | str) -> None:
         if isinstance(evidence, str):
@@ -85,14 +130,20 @@ class StateConflictError(Exception):
 
 
 class JournalError(Exception):
-    """The journal could not be read or written."""
+    """The journal could not be opened, read or written.
+
+    No effect begins after one. It is worth delivering the task again once the journal is back.
+    """
 
 
 class Interrupted(Exception):
-    """Carries an observer's evidence.
+    """An exception that carries evidence, for code that has watched something fail.
 
-    Raised in an attempt's block, it gives the attempt its kind and causes. Its effect and facts
-    count only against a retry, never for one.
+    Raised in an attempt's block, it gives the attempt its kind and its causes. Its effect and its
+    cleanup facts can only count against a retry, and never for one.
+
+    Args:
+        evidence: What was seen.
     """
 
     def __init__(self, evidence: InterruptionEvidence) -> None:

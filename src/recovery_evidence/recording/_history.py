@@ -17,21 +17,40 @@ _ENDINGS = frozenset(
 @final
 @attrs.frozen(kw_only=True)
 class Note:
-    """One thing that was recorded about an attempt, and the process that recorded it."""
+    """One thing that was recorded about an attempt.
+
+    Attributes:
+        event: What happened, such as "started", "marked" or "completed".
+        at: When it was stored, in UTC.
+        host: The machine that stored it.
+        pid: The id of the process that stored it.
+        text: A person's note or a receipt, if the event has one.
+        evidence: The evidence that the event stored, if any.
+    """
 
     event: EventName
     at: datetime
     host: str
     pid: int
     text: str | None
-    """An operator's note, or a receipt."""
     evidence: InterruptionEvidence | None
 
 
 @final
 @attrs.frozen(kw_only=True, getstate_setstate=False)
 class AttemptRecord:
-    """One attempt in a history. Its notes only ever grow."""
+    """One attempt in an operation's history.
+
+    Attributes:
+        id: Which attempt it is.
+        host: The machine on which it ran.
+        pid: The id of its process.
+        started_at: When it was claimed, in UTC.
+        ended_at: When it ended, or None if it has not.
+        evidence: The evidence as of its end, or None. What was learnt later is in the notes.
+        notes: All that was recorded about it, oldest first. Notes are only ever added.
+        category: What an outside observer, such as the process adapter, made of its end.
+    """
 
     id: AttemptId
     host: str
@@ -39,10 +58,8 @@ class AttemptRecord:
     started_at: datetime
     ended_at: datetime | None
     evidence: InterruptionEvidence | None
-    """As of its end. What was learnt later is in the notes."""
     notes: tuple[Note, ...]
     category: TerminalCategory | None = None
-    """What an outside observer, such as the process adapter, made of its end."""
 
     def __getstate__(self) -> dict[str, Any]:
         return attrs.asdict(self, recurse=False)

@@ -32,10 +32,10 @@ _Void = TypeVar("_Void", default=bool)
 
 
 class Journal:
-    """The base class of every journal. It works under `with`, which closes it.
+    """The base class of every journal, which remembers each operation and lets its attempts in.
 
-    `describe` turns an exception into the message to store. `on_change(event, snapshot)` is called
-    after each stored step, outside any lock, in the thread that stored it.
+    Make a `MemoryJournal`, `SqliteJournal`, `PostgresJournal` or `DeferredJournal`. Threads and
+    tasks can share one. It works under `with`, which closes it.
     """
 
     def __init__(
@@ -72,7 +72,22 @@ class Journal:
     def operation(
         self, name: str, *, intent: str | None = None, amendable: bool = False
     ) -> Operation:
-        """A handle on one effect's history. Making one reads and writes nothing."""
+        """Get a handle on one effect. This reads and writes nothing.
+
+        Args:
+            name: What the effect is called, after its business fact, in 1 to 256 characters. The
+                same name means the same effect.
+            intent: A digest of the effect's content, from `intent_digest`. An attempt with another
+                intent than the last one is refused.
+            amendable: Lets an attempt bring a new intent if the operation is ready, as for a second
+                card after a declined one.
+
+        Returns:
+            The handle.
+
+        Raises:
+            ValueError: The name is empty or too long, or the intent is no digest.
+        """
         check_identity(name, intent)
         check_type("amendable", amendable, bool)
         return Operation(self._source, name, intent, amendable)
@@ -80,7 +95,27 @@ class Journal:
     def operations(
         self, state: OperationState | None = None, *, prefix: str = ""
     ) -> Iterator[Operation]:
-        """Lazily yield the known operations, or those in one state, in order of name."""
+        """List the operations that the journal knows, in the order of their names.
+
+        Args:
+            state: Only those in this state.
+            prefix: Only those whose name starts with this text.
+
+        Returns:
+            An iterator that reads a batch at a time. Each handle has its operation's intent.
+
+        Raises:
+            JournalError: The journal could not be read.
+
+        Example:
+            >>> from recovery_evidence.recording import MemoryJournal
+            >>> journal = MemoryJournal()
+            >>> for name in ("mail-17", "charge-17"):
+            ...     with journal.operation(name).attempt():
+            ...         pass
+            >>> list(journal.operations(prefix="charge-"))
+            [<Operation 'charge-17'>]
+        """
         if state is not None:
             check_type("state", state, OperationState)
         check_text("prefix", prefix, MAX_NAME_CHARS)
@@ -88,9 +123,30 @@ class Journal:
         return (Operation(recorder, *each) for each in recorder.scan(state, prefix))
 
     def retry_if(self, on: ErrorTypes | Hook = Exception) -> Callable[[BaseException], bool]:
-        """A predicate: did this exception leave its operation ready, and does `on` agree?
+        """Make the predicate that tells a retry library whether to try again.
 
-        `on` is exception types, or a hook that is asked only when a retry would be safe.
+        Args:
+            on: Which errors are worth a retry: exception types, or a function of the exception that
+                answers a `bool`. It is asked only when a retry would be safe.
+
+        Returns:
+            A function of an exception. It answers True only if that exception ended an attempt in
+            this journal, the operation is ready, and `on` agrees. For a cancellation it answers
+            False.
+
+        Raises:
+            TypeError: `on` is neither exception types nor a function.
+
+        Example:
+            >>> from recovery_evidence.recording import MemoryJournal, manual
+            >>> journal = MemoryJournal()
+            >>> may_retry = journal.retry_if(OSError)
+            >>> try:
+            ...     with journal.operation("charge-17").attempt(manual):
+            ...         raise ConnectionRefusedError  # before any mark
+            ... except OSError as error:
+            ...     may_retry(error)
+            True
         """
         return make_predicate(self._source, on)
 
@@ -129,11 +185,65 @@ class Journal:
         void: Callable[..., object] | None = None,
         converter: Converter | None = None,
     ) -> Any:
-        """Gate a function, sync or async. A later call with the same name gives the stored result.
+        """Make a decorator that runs a function at most once for each name, and stores its result.
 
-        `name` and `intent` are functions of the call's arguments. `find` and `void` are as for
-        `Operation.reconcile`, and get those arguments after the snapshot. A return completes the
-        operation. It never retries and never waits.
+        A return completes the operation, and each later call with that name gives the stored
+        result. To fail, raise. The function runs again only if its failure came before any effect,
+        or if the hooks show that the effect never happened. The decorator itself never retries and
+        never waits.
+
+        It takes functions and methods, sync or async. The return annotation says how the result is
+        stored.
+
+        Args:
+            name: The operation's name, as a template such as `"charge-{order.id}"` or as a function
+                of the call's arguments. Changing it makes finished work run again.
+            *watchers: What marks the function's effects, such as `watched_clients`. Without one,
+                every failure quarantines.
+            intent: The call's content, as a template such as `"{order.total} {card}"`, or as a
+                function of the arguments that gives an `intent_digest`. A call with a known name
+                and another intent is refused. Include every argument that `find` or `void` depends
+                on.
+            amendable: Lets a call bring a new intent if the operation is ready, as for a second
+                card after a declined one.
+            lease: Seconds, or a `timedelta`, after which another call may end this one's attempt.
+                It is your promise that stopping the function before its first mark leaves nothing
+                behind. Without a lease, a dead worker's attempt stays running.
+            find: Asks the outside system about a quarantine, or about a completed operation without
+                a usable result. It gets the `Snapshot` and then the call's arguments, and answers
+                `Found(result)` or None. It may be async if the function is.
+            void: Cancels the snapshot's reference before `find` is asked, and gets the same
+                arguments. True is your promise that this reference will never commit from now on,
+                and that `find` sees every commit. Only then does None from `find` free the
+                operation.
+            converter: A cattrs converter, for a result whose type cannot be stored without one.
+
+        Returns:
+            The decorator, which keeps the function's signature.
+
+        Raises:
+            TypeError: When decorating, for a bad template or a result type that cannot be stored.
+                On a call, before anything runs, for a hook that cannot take the arguments or a
+                field whose type a template refuses.
+            ValueError: On a call, before anything runs, if a field is empty or could give two calls
+                the same name.
+            AttemptRefusedError: On a call, if the operation is running, quarantined or withdrawn,
+                has another intent, or is completed without a usable result. The subclass says
+                which.
+            JournalError: On a call, if the journal could not be read or written.
+
+        Example:
+            >>> from recovery_evidence.recording import MemoryJournal
+            >>> journal = MemoryJournal()
+            >>> @journal.once("charge-{order}", intent="{cents}")
+            ... def charge(order: int, cents: int) -> str:
+            ...     print("charging")
+            ...     return "ch_1"
+            >>> charge(17, 500)
+            charging
+            'ch_1'
+            >>> charge(17, 500)
+            'ch_1'
         """
         check_type("amendable", amendable, bool)
         seconds = lease_seconds(lease)
@@ -141,13 +251,30 @@ class Journal:
         return DecoratorWithHooks(make_decorator(options, converter))
 
     def counts(self) -> dict[OperationState, int]:
-        """The number of operations in each state."""
+        """Count the operations.
+
+        Returns:
+            The number in each state, zeros included.
+
+        Raises:
+            JournalError: The journal could not be read.
+        """
         return self._recorder.counts()
 
     def prune(self, older_than: timedelta, *, forget: bool = False) -> int:
-        """Drop the history and receipt of operations that completed before then, and count them.
+        """Drop the history and the receipt of old completed operations. Their names stay completed.
 
-        Their names stay completed, unless `forget` promises that they never come again.
+        Args:
+            older_than: How long ago an operation must have last changed.
+            forget: Drops the names too. It is your promise that none of them comes again, since
+                each one would run anew. That holds for every kind of name in the journal.
+
+        Returns:
+            The number of operations that were pruned.
+
+        Raises:
+            ValueError: `older_than` is negative.
+            JournalError: The journal could not be read or written.
         """
         if not isinstance(older_than, timedelta):
             wrong_type("older_than", older_than, "a timedelta")
@@ -163,20 +290,40 @@ class DurableJournal(Journal):
     def restored(self) -> None:
         """Say that the journal came back from a backup, and may lack marks and whole operations.
 
-        Every unfinished operation is quarantined, and unknown names are refused until `release`.
+        Every operation that is neither completed nor withdrawn is quarantined. Unknown names are
+        refused until `release`, since the backup may have lost them.
+
+        Raises:
+            JournalError: The journal could not be written. Call it again, as it takes no other step
+                until this one has finished.
         """
         self._recorder.restore()
 
     def release(self) -> None:
-        """Accept unknown names again. Quarantines stay until each is resolved."""
+        """Accept unknown names again after `restored`. Each quarantine stays until it is resolved.
+
+        It is your promise that work which the backup lost will not be sent again.
+
+        Raises:
+            JournalError: The journal could not be written.
+        """
         self._recorder.release()
 
 
 @final
 class MemoryJournal(Journal):
-    """Serves one process. It remembers the last `keep` completed or ready operations.
+    """A journal for one process, such as a test. Its records end with that process.
 
-    A forgotten name can run again. Running, quarantined and withdrawn ones are never forgotten.
+    Args:
+        keep: How many completed or ready operations it remembers. A forgotten name can run again.
+            Running, quarantined and withdrawn operations are never forgotten.
+        describe: Turns an exception into the message to store in evidence, or None. Without it no
+            message is stored, since messages can hold secrets.
+        on_change: Called as `on_change(event, snapshot)` after each stored step, in the thread that
+            stored it and outside any lock. Its errors are logged.
+
+    Raises:
+        ValueError: `keep` is less than 1.
     """
 
     def __init__(
@@ -192,7 +339,28 @@ class MemoryJournal(Journal):
 
 @final
 class SqliteJournal(DurableJournal):
-    """Serves the threads and processes of one machine, through kills and power loss."""
+    """A journal in one file, for the threads and processes of one machine.
+
+    It keeps its marks through kills and power loss. The file must be on a local disk.
+
+    Args:
+        path: The file.
+        create: Whether to create the journal if there is none. In production pass False, since a
+            wrong path would otherwise give an empty journal in which all work runs again.
+        describe: Turns an exception into the message to store in evidence, or None. Without it no
+            message is stored, since messages can hold secrets.
+        on_change: Called as `on_change(event, snapshot)` after each stored step, in the thread that
+            stored it and outside any lock. Its errors are logged.
+
+    Raises:
+        JournalError: The file cannot be opened, or is no journal that this release can read.
+
+    Example:
+        >>> from recovery_evidence.recording import SqliteJournal
+        >>> with SqliteJournal("payments.db") as journal:
+        ...     journal.operation("charge-17").state
+        <OperationState.READY: 'ready'>
+    """
 
     def __init__(
         self,

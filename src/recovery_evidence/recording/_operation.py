@@ -22,7 +22,10 @@ from ._threads import run_blocking
 
 @final
 class Operation:
-    """One effect that must happen at most once. It holds no state: each read asks the journal."""
+    """A handle on one effect that must happen at most once. `Journal.operation` gives it.
+
+    It holds no state, so each property asks the journal again, and can raise `JournalError`.
+    """
 
     __slots__ = ("_amendable", "_intent", "_name", "_source")
 
@@ -45,19 +48,22 @@ class Operation:
 
     @property
     def name(self) -> str:
+        """The name by which the journal knows it."""
         return self._name
 
     @property
     def state(self) -> OperationState:
+        """Where it stands. A name that the journal has never seen is ready."""
         return self._source.current().read(self._name).record.state
 
     @property
     def receipt(self) -> str | None:
+        """The text that was stored for its effect, or None."""
         return self._source.current().read(self._name).record.receipt
 
     @property
     def evidence(self) -> InterruptionEvidence | None:
-        """The last attempt's, with what was learnt since. None unless it was interrupted."""
+        """The last attempt's evidence with what was learnt since, or None if it did not fail."""
         return self._source.current().read(self._name).record.evidence
 
     @property
@@ -66,17 +72,55 @@ class Operation:
         return history(self._source.current().events(self._name))
 
     def snapshot(self) -> Snapshot:
-        """All that is current, from one atomic read."""
+        """Read all that is current, at one moment.
+
+        Returns:
+            A value that later steps do not change.
+
+        Raises:
+            JournalError: The journal could not be read.
+        """
         return snapshot_of(self._name, self._source.current().read(self._name))
 
     def attempt(
         self, *watchers: Watcher, scope: str | None = None, lease: float | timedelta | None = None
     ) -> Gate:
-        """Under `with` or `async with`: claim the next attempt, or raise `AttemptRefusedError`.
+        """Gate a block of code, under `with` or `async with`.
 
-        The attempt is marked before its block runs, unless a watcher promises to mark. `lease`, in
-        seconds, lets another caller fence it once that time is over. It is your promise that,
-        until you mark, nothing that the block holds can act or get in another attempt's way.
+        The block runs only if the operation is ready. If it ends well after a mark, the operation
+        is completed. If it raises, the rule decides between ready and quarantined.
+
+        Args:
+            *watchers: What marks the block's effects, such as `manual` or a watched client. Unless
+                one of them promises to, the attempt is marked before the block runs, and so every
+                failure quarantines.
+            scope: A label of your own for the evidence, such as a worker's or a session's id.
+            lease: Seconds, or a `timedelta`, after which another caller may end this attempt. It is
+                your promise that stopping the block before its first mark leaves nothing behind,
+                such as a reservation or a lock. Without a lease, a dead worker's attempt stays
+                running.
+
+        Returns:
+            A context manager that gives the `Attempt`. Nothing is read or written before it is
+            entered.
+
+        Raises:
+            AttemptRefusedError: On entry, if the operation is not ready or has another intent. The
+                subclass says why.
+            AttemptSealedError: On exit, if the lease ran out and `void` may have cancelled the
+                effect.
+            JournalError: The claim or the end could not be stored.
+
+        Example:
+            >>> from recovery_evidence.recording import MemoryJournal, manual
+            >>> operation = MemoryJournal().operation("charge-17")
+            >>> with operation.attempt(manual) as attempt:
+            ...     mark = attempt.begin_effect()
+            ...     raise TimeoutError("no answer")
+            Traceback (most recent call last):
+            TimeoutError: no answer
+            >>> operation.state
+            <OperationState.QUARANTINED: 'quarantined'>
         """
         if scope is not None:
             check_text("scope", scope, MAX_NAME_CHARS)
@@ -93,9 +137,34 @@ class Operation:
     ) -> OperationState:
         """End an expired lease, and ask the outside system about a quarantine. It runs no work.
 
-        `find` answers `Found(receipt)` or None. None frees the operation only after a true `void`,
-        which is your promise that the snapshot's reference will never commit from now on, and
-        that `find` sees every commit.
+        Both hooks get the operation's `Snapshot`. If this handle was made with an intent, they are
+        asked only while the operation has that intent. Their answer is dropped if the operation
+        changes meanwhile.
+
+        Args:
+            find: Answers `Found(receipt)` if the effect happened, which completes the operation,
+                and otherwise None. None alone frees nothing, since the request may still be on its
+                way.
+            void: Cancels the snapshot's reference, before `find` is asked. True is your promise
+                that this reference will never commit from now on, and that `find` sees every
+                commit. None from `find` then counts as "not committed". If `void` raises, `find` is
+                still asked, and the error comes out only if nothing is found.
+
+        Returns:
+            The state afterwards.
+
+        Raises:
+            TypeError: A hook gave another type of answer, or `void` came without `find`.
+            JournalError: The journal could not be read or written.
+
+        Example:
+            >>> from contextlib import suppress
+            >>> from recovery_evidence.recording import Found, MemoryJournal
+            >>> operation = MemoryJournal().operation("charge-17")
+            >>> with suppress(TimeoutError), operation.attempt():
+            ...     raise TimeoutError
+            >>> operation.reconcile(lambda held: Found("ch_1"))
+            <OperationState.COMPLETED: 'completed'>
         """
         check_hooks(find, void)
         question = Question(self._name, self._is_mine, find, void, _as_receipt)
@@ -116,9 +185,21 @@ class Operation:
         note: str,
         revision: str | None = None,
     ) -> OperationState:
-        """Close a running attempt whose owner is gone. The journal's mark gives the effect.
+        """End a running attempt whose process is gone. Its mark says whether it may have acted.
 
-        With a snapshot's `revision`, any change since then is a `StateConflictError`.
+        Args:
+            attempt: The number of the attempt that you looked at.
+            kind: What interrupted it. With `UNKNOWN`, the operation is always quarantined.
+            cleanup: The facts that you have confirmed.
+            note: What you checked, for the history, in up to 1,024 characters.
+            revision: A snapshot's revision. With it, any change since that snapshot is a conflict.
+
+        Returns:
+            READY or QUARANTINED, as the rule decides.
+
+        Raises:
+            StateConflictError: That attempt is not running, or the revision is out of date.
+            JournalError: The journal could not be read or written.
         """
         check_int("attempt", attempt, 1, MAX_ATTEMPTS)
         check_type("kind", kind, InterruptionKind)
@@ -139,8 +220,24 @@ class Operation:
     ) -> OperationState:
         """End a quarantine with what someone found in the outside system.
 
-        "Not committed" still goes through the rule, and `cleanup=None` keeps the recorded facts.
-        With a snapshot's `revision`, any change since then is a `StateConflictError`.
+        Args:
+            attempt: The number of the attempt that you looked at.
+            committed: Whether the effect happened. False is your promise that it also never will.
+            note: What you checked, for the history, in up to 1,024 characters.
+            cleanup: The facts that you have confirmed. None keeps the recorded ones.
+            receipt: The text to store for a committed effect. For a `once` function, it is the
+                result in its stored form.
+            revision: A snapshot's revision. With it, any change since that snapshot is a conflict.
+
+        Returns:
+            COMPLETED for a committed effect. Otherwise the rule decides, so the operation stays
+            quarantined while a cleanup fact is false.
+
+        Raises:
+            StateConflictError: It is not quarantined at that attempt, the revision is out of date,
+                or you say "not committed" of an effect that an attempt has reported as done.
+            ValueError: A receipt came with `committed=False`.
+            JournalError: The journal could not be read or written.
         """
         check_int("attempt", attempt, 1, MAX_ATTEMPTS)
         check_type("committed", committed, bool)
@@ -155,12 +252,43 @@ class Operation:
         return self._take(lambda record: machine.resolve(record, self._name, *finding), revision)
 
     def correct_receipt(self, text: str, *, note: str, revision: str | None = None) -> None:
+        """Replace the receipt of a completed operation. It stays completed.
+
+        Use it when a `once` function cannot replay its result, because the receipt is missing or
+        has an older shape. The history keeps the old text beside your note.
+
+        Args:
+            text: The new receipt. For a `once` function, it is the result in its stored form.
+            note: Why, for the history, in up to 1,024 characters.
+            revision: A snapshot's revision. With it, any change since that snapshot is a conflict.
+
+        Raises:
+            StateConflictError: The operation is not completed, or the revision is out of date.
+            JournalError: The journal could not be read or written.
+
+        Example:
+            >>> from recovery_evidence.recording import MemoryJournal
+            >>> operation = MemoryJournal().operation("charge-17")
+            >>> with operation.attempt():
+            ...     pass
+            >>> operation.correct_receipt("ch_1", note="from the provider's dashboard")
+            >>> operation.receipt
+            'ch_1'
+        """
         check_text("receipt", text, MAX_RECEIPT_CHARS)
         check_text("note", note, MAX_TEXT_CHARS)
         self._take(lambda record: machine.correct_receipt(record, self._name, text, note), revision)
 
     def withdraw(self) -> OperationState:
-        """Give the operation up for good, and fence its running attempt. Nothing is undone."""
+        """Give the operation up for good. A running attempt can mark no more. Nothing is undone.
+
+        Returns:
+            WITHDRAWN.
+
+        Raises:
+            StateConflictError: The operation is completed.
+            JournalError: The journal could not be read or written.
+        """
         return self._take(lambda record: machine.withdraw(record, self._name), None)
 
     def _take(self, step: Callable[[Record], Step], revision: str | None) -> OperationState:

@@ -14,14 +14,28 @@ _T_co = TypeVar("_T_co", covariant=True)
 @final
 @attrs.frozen(kw_only=True)
 class Snapshot:
-    """An operation as one atomic read found it. The times are on the journal's clock, in UTC."""
+    """An operation as one atomic read found it. Its times are on the journal's clock, in UTC.
+
+    Attributes:
+        name: The operation's name.
+        state: Where it stands.
+        revision: Text that changes with every stored step. Pass it to `resolve`, `recover` or
+            `correct_receipt` to act only on what you saw.
+        attempt: The latest attempt, or None if there has been none.
+        reference: That attempt's reference, which `void` is to cancel.
+        marked: Whether that attempt has stored a mark.
+        receipt: The text that was stored for the effect, or None.
+        evidence: The evidence of the latest interruption, with what was learnt since, or None.
+        host: The machine on which the latest attempt ran.
+        pid: The id of its process.
+        changed_at: When the last step was stored, or None for an unknown name.
+        lease_ends_at: When the running attempt's lease ends, or None if there is none.
+    """
 
     name: str
     state: OperationState
     revision: str
-    """Opaque text that changes with every stored step."""
     attempt: AttemptId | None
-    """The current attempt. `reference`, `marked`, `host` and `pid` are its own."""
     reference: str | None
     marked: bool
     receipt: str | None = attrs.field(repr=False)
@@ -29,15 +43,18 @@ class Snapshot:
     host: str | None
     pid: int | None
     changed_at: datetime | None
-    """None for an unknown name."""
     lease_ends_at: datetime | None
-    """None unless an attempt is running under a lease."""
 
 
 @final
 @attrs.frozen
 class Found(Generic[_T_co]):
-    """What a lookup answers when the effect happened: its receipt, or the function's result."""
+    """What `find` answers when the outside system shows that the effect happened.
+
+    Attributes:
+        value: The function's result under `once`. For `Operation.reconcile`, it is the receipt's
+            text, or None.
+    """
 
     value: _T_co
 

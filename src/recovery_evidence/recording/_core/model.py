@@ -16,18 +16,21 @@ from .facts import ALL_FACTS
 
 
 class OperationState(Enum):
-    """Where an operation stands. Only READY lets an attempt in."""
+    """Where an operation stands. Only READY lets an attempt in.
+
+    Attributes:
+        READY: It has never run, or its last attempt is known to have had no effect.
+        RUNNING: An attempt holds it, though that attempt's process may have died.
+        COMPLETED: Its effect has happened. This is final.
+        QUARANTINED: It is held until a lookup or a person finds out what happened.
+        WITHDRAWN: Someone gave it up. This is final.
+    """
 
     READY = "ready"
-    """It has never run, or its last attempt is known to have had no effect."""
     RUNNING = "running"
-    """An attempt holds it, though that attempt's process may have died."""
     COMPLETED = "completed"
-    """Its effect has happened. This is final."""
     QUARANTINED = "quarantined"
-    """It is held until a lookup or a person finds out what happened."""
     WITHDRAWN = "withdrawn"
-    """Someone gave it up. This is final."""
 
 
 EventName = Literal[

@@ -17,7 +17,10 @@ from .owner import Owner
 
 @final
 class Mark:
-    """Stands for one effect that may have begun. `Attempt.begin_effect` makes them."""
+    """The record that one effect may have begun. `Attempt.begin_effect` gives it.
+
+    A mark stands until it is refuted. An attempt that fails while a mark stands is quarantined.
+    """
 
     __slots__ = ("_key", "_owner")
 
@@ -26,13 +29,29 @@ class Mark:
         self._key = key
 
     def refute(self) -> None:
-        """Say that the outside system confirmed it did nothing. Void once the attempt ends."""
+        """Take the mark back, because the outside system has confirmed that it did nothing.
+
+        This is your promise, and a false one can repeat an effect. An error or a silence is no such
+        confirmation. The call does nothing after the attempt has ended.
+        """
         self._owner.refute(self._key)
 
 
 @final
 class Attempt:
-    """One run of an operation's block. `Operation.attempt` makes them."""
+    """One run of an operation's block, which `with operation.attempt(...)` gives.
+
+    Code that was not handed it, such as a function under `once`, gets it from `require_attempt`.
+
+    Example:
+        >>> from recovery_evidence.recording import MemoryJournal, manual
+        >>> operation = MemoryJournal().operation("charge-17")
+        >>> with operation.attempt(manual) as attempt:
+        ...     mark = attempt.begin_effect()  # just before the request goes out
+        ...     attempt.set_receipt("ch_1")  # once the provider has answered
+        >>> operation.state, operation.receipt
+        (<OperationState.COMPLETED: 'completed'>, 'ch_1')
+    """
 
     __slots__ = ("__weakref__", "_around", "_owner", "_way_back")
 
@@ -48,26 +67,50 @@ class Attempt:
 
     @property
     def id(self) -> AttemptId:
+        """The operation's name, and this attempt's number, scope and intent."""
         return self._owner.claim.attempt_id()
 
     @property
     def reference(self) -> str:
-        """32 hex digits that no other attempt has. To use `void`, send them with the request.
+        """32 hex digits that no other attempt has. To use `void`, send them with each request.
 
-        Read it before the first mark: otherwise that effect cannot have carried it.
+        Read it before the first mark. Otherwise that effect cannot have carried it, and `void` is
+        never asked about this attempt.
         """
         return self._owner.read_reference()
 
     def promise_marks(self) -> None:
-        """For a watcher, on entry: promise that its effects will be marked before they begin."""
+        """Promise, from a watcher, that each effect will be marked before it begins.
+
+        An attempt that gets no such promise is marked before its block runs.
+
+        Raises:
+            RuntimeError: The block has already begun.
+        """
         self._owner.note_promise()
 
     def begin_effect(self) -> Mark:
-        """Record that an effect is about to begin. If this raises, do not begin it."""
+        """Record that an effect is about to begin. If this raises, do not begin it.
+
+        Returns:
+            The mark, which also counts for every attempt around this one.
+
+        Raises:
+            AttemptSealedError: The attempt has ended, or someone has taken the operation from it.
+            JournalError: The mark could not be stored.
+        """
         return run_blocking(self._begin_effect(blocking=True))
 
     async def abegin_effect(self) -> Mark:
-        """The same, while other tasks run on. A cancelled call leaves no mark standing."""
+        """Do what `begin_effect` does, while other tasks run on.
+
+        Returns:
+            The mark. A call that is cancelled leaves no mark standing.
+
+        Raises:
+            AttemptSealedError: The attempt has ended, or someone has taken the operation from it.
+            JournalError: The mark could not be stored.
+        """
         return await self._begin_effect(blocking=False)
 
     async def _begin_effect(self, blocking: bool) -> Mark:
@@ -76,11 +119,32 @@ class Attempt:
         return Mark(self._owner, key)
 
     def set_receipt(self, text: str) -> None:
-        """Durably record that the effect happened. The text is stored as given: no secrets."""
+        """Record at once that the effect has happened, so that a later failure cannot hide it.
+
+        Args:
+            text: What to remember, such as the provider's id, in up to 262,144 characters. It is
+                stored as it is, so keep secrets out of it.
+
+        Raises:
+            TypeError: `text` is not a `str`. The effect still counts as done.
+            ValueError: `text` is too long. The effect still counts as done.
+            AttemptSealedError: The attempt had ended. The receipt is recorded all the same.
+            JournalError: The receipt could not be stored.
+        """
         run_blocking(self._set_receipt(text, blocking=True))
 
     async def aset_receipt(self, text: str) -> None:
-        """The same, while other tasks run on. A cancelled call still records it."""
+        """Do what `set_receipt` does, while other tasks run on. A cancelled call still records it.
+
+        Args:
+            text: What to remember, as for `set_receipt`.
+
+        Raises:
+            TypeError: `text` is not a `str`. The effect still counts as done.
+            ValueError: `text` is too long. The effect still counts as done.
+            AttemptSealedError: The attempt had ended. The receipt is recorded all the same.
+            JournalError: The receipt could not be stored.
+        """
         await self._set_receipt(text, blocking=False)
 
     async def _set_receipt(self, text: str, blocking: bool) -> None:
@@ -94,9 +158,16 @@ class Attempt:
     def report(
         self, *, kind: InterruptionKind | None = None, cleanup: CleanupFacts | None = None
     ) -> None:
-        """Name the interruption's kind, or lower the cleanup facts. Nothing raises them again.
+        """Add what you know to the evidence that this attempt's failure would leave.
 
-        Under a lease, lowered facts are stored at once, which can raise `JournalError`.
+        Args:
+            kind: What interrupted the attempt, if its exception would not tell.
+            cleanup: Each fact that is false here stays false, also for the attempts around this
+                one.
+
+        Raises:
+            AttemptSealedError: The attempt has ended.
+            JournalError: Under a lease, a lowered fact is stored at once, and that failed.
         """
         owner = self._owner
         owner.check_not_ended()
@@ -112,22 +183,53 @@ class Attempt:
 Watcher: TypeAlias = Callable[
     [Attempt], AbstractContextManager[object] | AbstractAsyncContextManager[object]
 ]
+"""A function of an attempt that gives a context manager, which then surrounds the block.
+
+It may promise to mark the block's effects. If its exit raises, cleanup counts as failed.
+"""
 
 
 def manual(attempt: Attempt) -> AbstractContextManager[None]:
-    """A watcher that is your promise: you mark every effect, and release what you acquire."""
+    """The watcher for marking by hand. Pass it to `attempt` or `once` without calling it.
+
+    It is your promise that the block calls `begin_effect` before each effect, and releases whatever
+    it acquires. A failure before the first mark then leaves the operation ready.
+
+    Args:
+        attempt: The attempt that is being entered.
+
+    Returns:
+        A context manager that does nothing more.
+    """
     attempt.promise_marks()
     return nullcontext()
 
 
 def current_attempt() -> Attempt | None:
-    """This context's innermost attempt, or None if there is none or that one has ended."""
+    """Find the attempt that this code is running in.
+
+    Returns:
+        The innermost attempt of this thread or task, or None if there is none or it has ended.
+    """
     attempt = innermost_attempt()
     return None if attempt is None or attempt._owner.has_ended else attempt
 
 
 def require_attempt() -> Attempt:
-    """`current_attempt()`, for code that must not run without one."""
+    """Find the attempt that this code is running in, for code that must not run without one.
+
+    Returns:
+        The innermost attempt of this thread or task.
+
+    Raises:
+        AttemptSealedError: There is none, or it has ended.
+
+    Example:
+        >>> from recovery_evidence.recording import MemoryJournal, require_attempt
+        >>> with MemoryJournal().operation("charge-17").attempt():
+        ...     require_attempt().id.number
+        1
+    """
     attempt = current_attempt()
     if attempt is None:
         ended = surrounding_owner()

@@ -21,7 +21,11 @@ from .statement import watch_statement, watched_exit
 
 @final
 class Gate:
-    """What `Operation.attempt` gives, for `with` or `async with`. Each entry is a new attempt."""
+    """What `Operation.attempt` gives, for `with` or `async with`. Each entry is a new attempt.
+
+    Entering claims the operation and gives the `Attempt`, or raises `AttemptRefusedError`. Leaving
+    records how the block ended, and lets the block's exception through.
+    """
 
     __slots__ = ("_plan", "_source", "_visit")
 
@@ -103,7 +107,7 @@ def latest_owner(gate: Gate) -> Owner | None:
 
 
 class _Visit:
-    """One attempt's way through its gate, written once for `with` and `async with`."""
+    """One entry into a gate and the exit from it, written once for `with` and `async with`."""
 
     def __init__(self, owner: Owner, outer: Attempt | None) -> None:
         self.owner = owner
@@ -143,18 +147,18 @@ class _Visit:
 
     async def exit(self, error: BaseException | None) -> None:
         """Raises only what must reach the caller in place of the block's own outcome."""
-        owner, overtaking = self.owner, None
+        owner, replacement = self.owner, None
         if not owner.is_inherited:  # a forked child must leave its parent's attempt alone
             owner.note_block_over()
             while self._entered:
                 await self._exit_watcher(error)
-            overtaking = await self._record(error)
+            replacement = await self._record(error)
         self._leave()
-        if overtaking is not None:
-            raise overtaking
+        if replacement is not None:
+            raise replacement
 
     async def resume_exit(self, error: BaseException | None, failure: BaseException) -> None:
-        """`exit` raised `failure`. Unless it meant to, a signal or a cancellation cut it short."""
+        """`exit` raised `failure`. If a signal or a cancellation cut it short, finish it now."""
         if not self.is_over:
             raised.link(failure, self.owner.claim)
             try:
@@ -183,6 +187,7 @@ class _Visit:
                 self._failures.append(failure)
 
     async def _record(self, error: BaseException | None) -> BaseException | None:
+        """Store the end. Gives what to raise, if that is not the block's own exception."""
         owner = self.owner
         errors = self._failures if error is None else [error, *self._failures]
         if not errors:
