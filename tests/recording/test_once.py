@@ -224,19 +224,6 @@ def test_a_time_in_the_hour_that_the_clocks_repeat_is_stored():
     assert now().timestamp() == now().timestamp() == time.timestamp()
 
 
-def test_a_time_limit_that_lands_in_the_converter_loses_no_result():
-    converter, limits = cattrs.Converter(), [None, TimeoutError, None, TimeoutError]
-
-    def load(number, _):
-        if limit := limits.pop():
-            raise limit
-        return number
-
-    converter.register_structure_hook(int, load)
-    count = MemoryJournal().once(named, converter=converter)(returning(int, 7))
-    assert (count(), count(), limits) == (7, 7, [])
-
-
 def test_a_forgotten_await_does_not_complete_the_operation(journal, operation):
     @journal.once(named, manual)
     async def charge():

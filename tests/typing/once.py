@@ -95,7 +95,10 @@ def void_by_bytes(held: Snapshot, order: bytes) -> bool:
     return False
 
 
-journal.once("charge")  # type: ignore
+journal.once(17)  # type: ignore
+journal.once("{order}", intent=17)  # type: ignore
+journal.once("{order}", amendable="yes")  # type: ignore
+journal.once("{order}", find=find_a_number)(charge)  # type: ignore
 journal.once(name, find=find_by_bytes)(charge)  # type: ignore
 journal.once(name, find=find_a_number)(charge)  # type: ignore
 journal.once(name, find=find_a_number)(acharge)  # type: ignore

@@ -1,9 +1,7 @@
 """One call of a function under `once`: its gate, and what follows a refusal or a failure."""
 
-import inspect
-from collections.abc import Callable
-from types import AsyncGeneratorType, CoroutineType, GeneratorType
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable, Coroutine
+from typing import Any, NamedTuple, NoReturn, TypeVar
 
 from ... import Cause
 from .._core import machine
@@ -17,19 +15,19 @@ from .._live.plan import Plan, check_identity
 from .._reconcile import Question, Reconciled, find_result, reconcile
 from .._recorder import Recorder, Source, logger
 from .._snapshot import Found
+from . import unfinished, users
 from .results import Form
+from .time_limits import try_again
 
 _T = TypeVar("_T")
-
-_UNFINISHED = (GeneratorType, AsyncGeneratorType, CoroutineType)
 
 
 class Options(NamedTuple):
     """What the decorator was given."""
 
     source: Source
-    name: Any
-    intent: Any
+    name: str | Callable[..., str]
+    intent: str | Callable[..., str | None] | None
     amendable: bool
     watchers: tuple[Watcher, ...]
     lease_seconds: float | None
@@ -37,42 +35,67 @@ class Options(NamedTuple):
     void: Callable[..., Any] | None
 
 
-class Call:
-    """A wrapper enters `gate`, and gives `keep` the function's result or `handle` its error."""
+class Prepared(NamedTuple):
+    """A decorated function, with hooks that can take the arguments of the call in hand."""
+
+    function: Callable[..., Any]
+    label: str
+    form: Form
+    options: Options
+    name: Callable[..., str]
+    intent: Callable[..., str | None] | None = None
+    find: Callable[..., Any] | None = None
+    void: Callable[..., Any] | None = None
+
+
+class OnceCall:
+    """A wrapper enters `gate`, and gives `keep` the function's result or `handle` its error.
+
+    However the call ends, the wrapper then calls `finish`.
+    """
 
     def __init__(
         self,
-        options: Options,
-        form: Form,
         recorder: Recorder,
+        prepared: Prepared,
         arguments: tuple[Any, ...],
         keywords: dict[str, Any],
     ) -> None:
-        self._name = options.name(*arguments, **keywords)
-        self._intent = intent = options.intent(*arguments, **keywords) if options.intent else None
+        options = prepared.options
+        self._name = prepared.name(*arguments, **keywords)
+        self._intent = intent = prepared.intent(*arguments, **keywords) if prepared.intent else None
         check_identity(self._name, intent)
         lease, watchers = options.lease_seconds, options.watchers
         plan = Plan(self._name, intent, None, lease, watchers, True, options.amendable)
         self.gate = Gate(recorder, plan)
         self._recorder = recorder
         self.answer: Found[Any] | None = None
-        self._options = options
-        self._form = form
+        self._prepared = prepared
+        self._interruption: BaseException | None = None  # raised while a result was converted
         self._arguments = arguments
         self._keywords = keywords
 
     def keep(self, attempt: Attempt, result: Any) -> Any:
         """Have the attempt's end complete the operation, and store the result in the same write."""
         owner = owner_of(attempt)
-        if isinstance(result, _UNFINISHED) or (owner.blocking and inspect.isawaitable(result)):
-            if inspect.iscoroutine(result):
-                result.close()
-            raise TypeError(
-                f"once: the function returned a {type(result).__name__}, whose work would run "
-                "outside the attempt; await it, or put `once` on the function that does the work"
-            )
-        owner.note_return(self._as_receipt(result))
+        if unfinished.is_unfinished(result, owner.blocking):
+            if unfinished.is_unstarted_call_of(self._prepared.function, result):
+                owner.refute_entry_mark()
+            _refuse(result)
+        receipt, failure = self._convert(self._prepared.form.dump, result)
+        if receipt is None and not owner.has_standing_mark and unfinished.may_be_unfinished(result):
+            owner.doubt()  # it could also be the answer to a request that nobody saw
+            _refuse(result)
+        if failure is not None:
+            self._log_lost_result(failure)
+        owner.note_return(receipt)
+        users.note_run(self._recorder.location, self._name, self._prepared.label)
         return result
+
+    def finish(self) -> None:
+        """A time limit that came during a conversion has waited for the result to be stored."""
+        if self._interruption is not None:
+            raise self._interruption
 
     async def handle(self, error: Exception, blocking: bool) -> bool:
         """False if the error stands. Otherwise return `answer`, or without one, enter again."""
@@ -83,7 +106,7 @@ class Call:
         elif isinstance(error, AlreadyCompletedError):
             await self._replay(error.receipt, error, blocking)
         elif isinstance(error, QuarantinedError):
-            return await self._after_refusal(error, blocking)
+            return await self._after_refusal(error, blocking) and self._interruption is None
         return self.answer is not None
 
     async def _after_refusal(self, refusal: QuarantinedError, blocking: bool) -> bool:
@@ -115,8 +138,11 @@ class Call:
 
     async def _replay(self, receipt: str | None, error: Exception, blocking: bool) -> None:
         """Answer with the stored result. If that is of no use, the outside system may have it."""
-        self.answer = self._from_receipt(receipt)
-        if self.answer is None:
+        users.note_replay(self._recorder.location, self._name, self._prepared.label)
+        result, failure = self._convert(self._prepared.form.load, receipt)
+        if failure is None:
+            self.answer = Found(result)
+        elif self._interruption is None:
             try:
                 self.answer = await find_result(self._recorder, self._question(), blocking)
             except Exception as failure:
@@ -127,12 +153,14 @@ class Call:
         # A void fails an expired owner's request, so that owner may end while the hooks run. It
         # ends only once, so one more try is enough.
         if result.was_overtaken and result.stored.record.state is OperationState.QUARANTINED:
-            return await reconcile(self._recorder, self._question(), blocking)
+            result = await reconcile(self._recorder, self._question(), blocking)
+        if result.found is not None:
+            users.note_run(self._recorder.location, self._name, self._prepared.label)
         return result
 
     def _question(self) -> Question:
-        options = self._options
-        find, void = self._with_arguments(options.find), self._with_arguments(options.void)
+        prepared = self._prepared
+        find, void = self._with_arguments(prepared.find), self._with_arguments(prepared.void)
         return Question(self._name, self._is_mine, find, void, self._as_receipt)
 
     def _is_mine(self, record: Record) -> bool:
@@ -152,19 +180,28 @@ class Call:
         logger.error("operation %r could not be reconciled: %s", self._name, problem)
         vars(error).setdefault("__notes__", []).append(f"Reconciling failed too: {problem}")
 
-    def _as_receipt(self, result: Any) -> str | None:
-        try:
-            return _try_twice(self._form.dump, result)
-        except Exception as failure:  # the work is done, and must still count as done
-            problem = self._in_words(failure)
-            logger.error("operation %r completes without its result: %s", self._name, problem)
-            return None
+    def _as_receipt(self, found: Any) -> str | None:
+        receipt, failure = self._convert(self._prepared.form.dump, found)
+        if failure is not None:
+            self._log_lost_result(failure)
+        return receipt
 
-    def _from_receipt(self, receipt: str | None) -> Found[Any] | None:
+    def _convert(
+        self, convert: Callable[[Any], _T], value: Any
+    ) -> tuple[_T | None, Exception | None]:
+        """The converted value, or None and the reason why this value cannot be converted."""
         try:
-            return Found(_try_twice(self._form.load, receipt))
-        except Exception:
-            return None
+            return convert(value), None
+        except BaseException as error:
+            converted, failure, interruption = try_again(convert, value, error)
+        if interruption is not None:
+            self._interruption = interruption
+        return converted, failure
+
+    def _log_lost_result(self, failure: Exception) -> None:
+        """The work is done, and has to count as done even so."""
+        problem = self._in_words(failure)
+        logger.error("operation %r completes without its result: %s", self._name, problem)
 
     def _in_words(self, failure: Exception) -> str:
         cause = Cause.from_exception(failure, describe=self._recorder.describe)
@@ -172,9 +209,11 @@ class Call:
         return f"{cause.name}{message} at {cause.stack[-1]}"
 
 
-def _try_twice(convert: Callable[[Any], _T], value: Any) -> _T:
-    """A queue's time limit can land on any line, and must not pass for a value's own fault."""
-    try:
-        return convert(value)
-    except Exception:
-        return convert(value)
+def _refuse(result: object) -> NoReturn:
+    if isinstance(result, Coroutine):
+        result.close()  # nobody will await it now
+    raise TypeError(
+        f"once: the function returned a {type(result).__name__}, whose work could run outside the "
+        "attempt; await it or use it up inside the function, or put `once` on the function that "
+        "does the work"
+    )

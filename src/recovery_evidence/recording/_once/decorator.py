@@ -1,25 +1,32 @@
-"""The decorator that `Journal.once` gives, and its two wrappers."""
+"""The decorator that `Journal.once` gives: what it checks, and its two wrappers."""
 
 import inspect
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache, partial, wraps
+from functools import cache, lru_cache, partial, wraps
 from typing import Any
 
 from ..._checks import wrong_type
 from .._live.plan import check_watchers
 from .._reconcile import check_hooks
-from .._recorder import Recorder, Source
+from .._recorder import Source
 from .._threads import run_blocking
-from .call import Call, Options
-from .results import Converter, Form, form_of
+from ._limits import MAX_CALL_SHAPES
+from .call import OnceCall, Options, Prepared
+from .functions import apparent_signature, is_async, label_of
+from .hooks import Shape, fit
+from .results import Converter, form_of
+from .templates import from_template
+
+_Function = Callable[..., Any]
 
 
-def make_decorator(options: Options, converter: Converter | None) -> Callable[..., Any]:
-    if not callable(options.name):
-        wrong_type("name", options.name, "a function of the call's arguments")
-    if options.intent is not None and not callable(options.intent):
-        wrong_type("intent", options.intent, "a function of the call's arguments")
+def make_decorator(options: Options, converter: Converter | None) -> _Function:
+    expected = "a template, or a function of the call's arguments"
+    if not (isinstance(options.name, str) or callable(options.name)):
+        wrong_type("name", options.name, expected)
+    if not (isinstance(options.intent, str | None) or callable(options.intent)):
+        wrong_type("intent", options.intent, expected)
     if converter is not None and not isinstance(converter, Converter):
         wrong_type("converter", converter, "a cattrs converter")
     check_watchers(options.watchers)
@@ -27,69 +34,89 @@ def make_decorator(options: Options, converter: Converter | None) -> Callable[..
     return partial(_decorate, options, converter)
 
 
-def _decorate(
-    options: Options, converter: Converter | None, function: Callable[..., Any]
-) -> Callable[..., Any]:
+def _decorate(options: Options, converter: Converter | None, function: _Function) -> _Function:
     if not callable(function) or isinstance(function, staticmethod):
         wrong_type("once", function, "a function; @staticmethod and @classmethod go above it")
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise TypeError("once: expected a function, got a generator function")
-    is_async = inspect.iscoroutinefunction(function)
-    if not is_async and any(map(inspect.iscoroutinefunction, (options.find, options.void))):
-        raise TypeError("once: async hooks need an async function")
+    is_awaited = is_async(function)
+    for option, hook in (("find", options.find), ("void", options.void)):
+        if is_async(hook) and not is_awaited:
+            raise TypeError(f"{option}: async hooks need an async function")
+    wrap = _wrap_async if is_awaited else _wrap
+    return wraps(function)(wrap(function, options.source, _preparer(options, converter, function)))
+
+
+def _preparer(
+    options: Options, converter: Converter | None, function: _Function
+) -> Callable[..., Prepared]:
+    """Check what can be checked now, and give a function that checks the rest for one call.
+
+    That depends only on how the call is spelled, so it is done once for each spelling.
+    """
+    signature = apparent_signature(function)
+    given = {option: getattr(options, option) for option in ("name", "intent", "find", "void")}
+    templates = {
+        option: from_template(option, text, signature)
+        for option, text in given.items()
+        if isinstance(text, str)
+    }
     form = cache(partial(form_of, function, converter))
     with suppress(NameError):  # a method may return its own class: the first call tries again
         form()
-    wrap = _wrap_async if is_async else _wrap
-    return wraps(function)(wrap(function, options.source, partial(_begin, options, form)))
 
+    @lru_cache(MAX_CALL_SHAPES)
+    def prepare(positional: int, *keywords: str) -> Prepared:
+        try:
+            known_form = form()
+        except NameError as error:
+            raise TypeError(f"once: cannot read the function's return type: {error}") from None
+        hooks = {
+            option: fit(option, hook, signature, Shape(positional, keywords))
+            for option, hook in given.items()
+            if callable(hook)
+        }
+        return Prepared(function, label_of(function), known_form, options, **hooks | templates)
 
-def _begin(
-    options: Options,
-    form: Callable[[], Form],
-    recorder: Recorder,
-    arguments: tuple[Any, ...],
-    keywords: dict[str, Any],
-) -> Call:
-    try:
-        known_form = form()
-    except NameError as error:
-        raise TypeError(f"once: cannot read the function's return type: {error}") from None
-    return Call(options, known_form, recorder, arguments, keywords)
+    return prepare
 
 
 # Each loop goes round again only to enter an operation that reconciling has just moved on.
 
 
-def _wrap(
-    function: Callable[..., Any], source: Source, begin: Callable[..., Call]
-) -> Callable[..., Any]:
+def _wrap(function: _Function, source: Source, prepare: Callable[..., Prepared]) -> _Function:
     def wrapper(*arguments: Any, **keywords: Any) -> Any:
-        call = begin(source.current(), arguments, keywords)
-        while call.answer is None:
-            try:
-                with call.gate as attempt:
-                    return call.keep(attempt, function(*arguments, **keywords))
-            except Exception as error:
-                if not run_blocking(call.handle(error, blocking=True)):
-                    raise
-        return call.answer.value
+        prepared = prepare(len(arguments), *keywords)
+        call = OnceCall(source.current(), prepared, arguments, keywords)
+        try:
+            while call.answer is None:
+                try:
+                    with call.gate as attempt:
+                        return call.keep(attempt, function(*arguments, **keywords))
+                except Exception as error:
+                    if not run_blocking(call.handle(error, blocking=True)):
+                        raise
+            return call.answer.value
+        finally:
+            call.finish()
 
     return wrapper
 
 
-def _wrap_async(
-    function: Callable[..., Any], source: Source, begin: Callable[..., Call]
-) -> Callable[..., Any]:
+def _wrap_async(function: _Function, source: Source, prepare: Callable[..., Prepared]) -> _Function:
     async def wrapper(*arguments: Any, **keywords: Any) -> Any:
-        call = begin(await source.acurrent(), arguments, keywords)
-        while call.answer is None:
-            try:
-                async with call.gate as attempt:
-                    return call.keep(attempt, await function(*arguments, **keywords))
-            except Exception as error:
-                if not await call.handle(error, blocking=False):
-                    raise
-        return call.answer.value
+        prepared = prepare(len(arguments), *keywords)
+        call = OnceCall(await source.acurrent(), prepared, arguments, keywords)
+        try:
+            while call.answer is None:
+                try:
+                    async with call.gate as attempt:
+                        return call.keep(attempt, await function(*arguments, **keywords))
+                except Exception as error:
+                    if not await call.handle(error, blocking=False):
+                        raise
+            return call.answer.value
+        finally:
+            call.finish()
 
     return wrapper

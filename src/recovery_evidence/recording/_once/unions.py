@@ -1,0 +1,97 @@
+"""Storing a union that has a pydantic model or a `timedelta` in it, which cattrs cannot tell apart.
+
+A value is stored in its own member's form, so a receipt still replays when the annotation gains
+another member. Where two members would read that form equally well, as `Paid(id)` and
+`Refunded(id)` do, it is wrapped together with its member's name. A receipt is never guessed at.
+"""
+
+import typing
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from types import UnionType
+from typing import Any
+
+import cattrs
+
+from .likeness import is_alike
+from .time_limits import unwrapped
+
+_MEMBER, _VALUE = "__member__", "value"
+
+_MISFITS = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+
+
+def dump_union(converter: cattrs.BaseConverter, members: tuple[Any, ...], value: Any) -> Any:
+    for member in members:
+        with unless_it_misfits():
+            data = converter.unstructure(value, unstructure_as=member)
+            if is_alike(value, converter.structure(data, member)):
+                readings = _best_readings(converter, members, data)
+                is_plain = bool(readings) and all(is_alike(value, each) for each in readings)
+                return data if is_plain else {_MEMBER: _name_of(member), _VALUE: data}
+    raise ValueError("it would not come back as any member of the union")
+
+
+def load_union(converter: cattrs.BaseConverter, members: tuple[Any, ...], data: Any) -> Any:
+    if names_its_member(data):
+        members = tuple(each for each in members if _name_of(each) == data[_MEMBER])
+        data = data[_VALUE]
+    readings = _best_readings(converter, members, data)
+    if not readings or not all(is_alike(readings[0], each) for each in readings[1:]):
+        raise ValueError("receipt: expected the form of exactly one member of the union")
+    return readings[0]
+
+
+def names_its_member(data: Any) -> bool:
+    return isinstance(data, dict) and data.keys() == {_MEMBER, _VALUE}
+
+
+def _best_readings(converter: cattrs.BaseConverter, members: Iterable[Any], data: Any) -> list[Any]:
+    """What the data means to the members that would write it just so, or else to any that fit."""
+    exact, loose = [], []
+    for member in members:
+        with unless_it_misfits():
+            value = converter.structure(data, member)
+            written = converter.unstructure(value, unstructure_as=member)
+            if is_alike(data, written):
+                exact.append(value)
+            elif _keeps_all_of(data, written):
+                loose.append(value)
+    return exact or loose
+
+
+@contextmanager
+def unless_it_misfits() -> Iterator[None]:
+    """Drop what a member raises for data that is not its own.
+
+    A queue's time limit has to pass, or it would make the right member look like a wrong one.
+    """
+    try:
+        yield
+    except Exception as error:
+        inner = unwrapped(error)
+        is_from_cattrs = type(inner) is Exception or type(inner).__module__ == "cattrs.errors"
+        if not (is_from_cattrs or isinstance(inner, _MISFITS)):
+            raise
+
+
+def _keeps_all_of(data: Any, written: Any) -> bool:
+    """A model whose fields all have defaults accepts any object, by ignoring what is in it."""
+    if isinstance(data, dict):
+        return isinstance(written, dict) and all(
+            key in written and _keeps_all_of(data[key], written[key]) for key in data
+        )
+    if isinstance(data, list):
+        return isinstance(written, list | tuple) and all(map(_keeps_all_of, data, written))
+    return not isinstance(written, dict | list | tuple)
+
+
+def _name_of(member: Any) -> str:
+    """Such as "Paid" or "list[Paid]". It has no module, so that a class can move."""
+    inside = typing.get_args(member)
+    if typing.get_origin(member) is typing.Annotated:
+        return _name_of(inside[0])
+    if typing.get_origin(member) in (typing.Union, UnionType):
+        return "|".join(sorted(map(_name_of, inside)))
+    name = getattr(member, "__name__", "")
+    return f"{name}[{','.join(map(_name_of, inside))}]" if inside else name
