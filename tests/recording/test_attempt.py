@@ -78,7 +78,7 @@ def test_one_standing_mark_quarantines_however_often_another_is_refuted(operatio
     assert operation.state is QUARANTINED
 
 
-def test_only_the_owner_can_end_an_attempt_as_refuted(journal):
+def test_a_recovery_counts_a_stored_mark_that_its_owner_had_refuted(journal):
     ended, killed = journal.operation("ended"), journal.operation("killed")
     worker = Worker(ended)
     worker.attempt.begin_effect().refute()
@@ -90,7 +90,7 @@ def test_only_the_owner_can_end_an_attempt_as_refuted(journal):
 @pytest.mark.parametrize(
     "receipt", ["r" * 262_144, "r" * 262_145, 17], ids=["longest", "too long", "no text"]
 )
-def test_a_receipt_marks_beyond_refuting_even_if_its_text_is_refused(operation, receipt):
+def test_set_receipt_counts_as_an_effect_even_if_its_text_is_refused(operation, receipt):
     good = receipt == "r" * 262_144
     worker = Worker(operation)
     mark = worker.attempt.begin_effect()
@@ -120,7 +120,7 @@ def test_an_ended_attempt_is_sealed_but_its_late_receipt_counts(operation):
     assert (operation.state, operation.receipt) == (QUARANTINED, "late")
 
 
-def test_a_promise_made_in_the_block_is_too_late(run, operation):
+def test_promise_marks_inside_the_block_is_an_error(run, operation):
     assert isinstance(run(block=manual), RuntimeError)
     assert operation.state is QUARANTINED
 
@@ -137,7 +137,7 @@ def test_report_names_the_kind_and_can_only_lower_the_facts(run, operation):
     assert (evidence.kind, evidence.effect) == (InterruptionKind.RENDERER_CRASH, BEFORE)
 
 
-def test_a_garbled_report_of_cleanup_does_not_pass_for_a_clean_one(run, operation):
+def test_a_report_with_a_wrong_cleanup_type_still_quarantines(run, operation):
     assert isinstance(run(manual, block=lambda a: a.report(cleanup=False)), TypeError)
     assert operation.state is QUARANTINED
 
@@ -151,7 +151,9 @@ def test_a_garbled_report_of_cleanup_does_not_pass_for_a_clean_one(run, operatio
         ({"cleanup": LEAKY}, False, QUARANTINED),
     ],
 )
-def test_an_observers_evidence_counts_only_against_a_retry(operation, observed, marked, state):
+def test_the_evidence_in_interrupted_counts_only_against_a_retry(
+    operation, observed, marked, state
+):
     evidence = make_evidence(kind=InterruptionKind.TIMEOUT, causes=(Cause(name="X"),), **observed)
     fail(operation, marked=marked, error=Interrupted(evidence))
     assert operation.state is state
@@ -187,7 +189,7 @@ def test_failed_cleanup_quarantines_and_never_hides_the_first_cause(run, operati
 
 
 @pytest.mark.parametrize("stop", [KeyboardInterrupt, asyncio.CancelledError])
-def test_only_cancellation_overtakes_the_blocks_exception(run, operation, stop):
+def test_a_watchers_error_replaces_the_blocks_only_if_it_is_a_cancellation(run, operation, stop):
     assert type(run(manual, leaking(stop()), leaking(KeyError()), block=raising(OSError()))) is stop
     assert cause_names(operation) == ["OSError", "KeyError", stop.__name__]
 
@@ -199,7 +201,7 @@ def test_after_a_successful_block_a_watchers_error_propagates(run, operation, pr
     assert operation.state is state
 
 
-def test_a_watcher_that_fails_on_entry_runs_nothing_and_leaves_it_ready(run, operation):
+def test_a_watcher_that_fails_on_entry_runs_nothing_and_leaves_the_operation_ready(run, operation):
     exits, error = [], OSError()
 
     def opened(attempt):
@@ -278,7 +280,9 @@ def test_a_refutation_reaches_outer_attempts_only_while_its_own_runs(journal, in
 
 
 @pytest.mark.parametrize("how", ["failed", "idle", "fenced", "fenced and completed elsewhere"])
-def test_leftover_work_cannot_escape_its_seal_through_a_new_attempt(journal, operation, how):
+def test_work_left_over_from_a_failed_attempt_cannot_mark_through_a_new_one(
+    journal, operation, how
+):
     worker = Worker(operation)
     leftover = worker.context.copy()
     if "fenced" in how:
@@ -292,7 +296,7 @@ def test_leftover_work_cannot_escape_its_seal_through_a_new_attempt(journal, ope
     assert journal.operation("inner").state is READY
 
 
-def test_work_that_outlives_a_completed_attempt_is_free(journal, operation):
+def test_work_that_outlives_a_completed_attempt_can_open_attempts_of_its_own(journal, operation):
     with operation.attempt():
         background = contextvars.copy_context()
     background.run(fail, journal.operation("later"), marked=True)
@@ -330,7 +334,7 @@ def test_attempts_nest_32_deep_and_no_more(journal):
     assert len(list(journal.operations(READY))) == 32
 
 
-def test_a_mark_that_was_only_tried_completes_nothing(run, operation):
+def test_a_refused_mark_does_not_complete_the_operation(run, operation):
     @contextmanager
     def flushes_late(attempt):
         yield
@@ -354,7 +358,7 @@ def test_a_cleanup_that_fails_with_the_blocks_own_exception_has_failed(run, oper
 
 
 @pytest.mark.parametrize("wrapping", ["cause", "group"])
-def test_an_observers_evidence_counts_also_when_it_is_wrapped(operation, wrapping):
+def test_the_evidence_in_interrupted_counts_also_as_a_cause_or_in_a_group(operation, wrapping):
     inner = Interrupted(make_evidence(effect=MAYBE, cleanup=LEAKY))
     error = ExceptionGroup("", [inner]) if wrapping == "group" else RuntimeError()
     error.__cause__, inner.__cause__ = inner if wrapping == "cause" else None, error

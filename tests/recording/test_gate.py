@@ -59,7 +59,7 @@ def test_a_new_name_is_ready_and_reading_it_stores_nothing(journal, operation):
     assert (operation.history, list(journal.operations())) == ((), [])
 
 
-def test_a_running_operation_refuses(operation):
+def test_a_running_operation_refuses_another_attempt(operation):
     Worker(operation)
     assert operation.state is RUNNING
     owner = re.escape(f"pid {os.getpid()} on {platform.node()!r}")
@@ -82,7 +82,7 @@ def test_a_failure_after_the_mark_quarantines_and_refuses_with_its_evidence(oper
     assert (error.evidence.effect, error.evidence.cleanup) == (MAYBE, CLEAN)
 
 
-def test_a_withdrawn_operation_refuses(operation):
+def test_a_withdrawn_operation_refuses_an_attempt(operation):
     assert operation.withdraw() is operation.withdraw() is WITHDRAWN
     refusal(operation, WithdrawnError, "^operation 'charge-17' was withdrawn$")
 
@@ -98,7 +98,7 @@ def test_another_intent_is_refused_and_gets_no_receipt(journal, first, second, f
     refusal(other, IntentMismatchError, f"^operation 'a' is known with another intent{hint}$")
 
 
-def test_a_failure_before_the_mark_leaves_it_ready_with_its_evidence(journal):
+def test_a_failure_before_the_mark_leaves_the_operation_ready_with_its_evidence(journal):
     intent = intent_digest(b"order")
     operation = journal.operation("a", intent=intent)
     fail(operation, marked=False)
@@ -206,7 +206,7 @@ def test_operations_are_listed_by_name_and_state(journal):
         assert [operation.name for operation in journal.operations(state)] == wanted
 
 
-def test_names_and_receipts_stay_text(journal):
+def test_names_and_receipts_with_sql_or_control_characters_stay_text(journal):
     names = ["a", "a\0b", "a\0c", "A", "'; DROP TABLE operations; --", "007", "7", "é" * 256]
     for name in names:
         succeed(journal.operation(name), receipt=name)
@@ -229,7 +229,7 @@ def test_names_and_receipts_stay_text(journal):
         (lambda _: MemoryJournal(describe=True), TypeError, "describe"),
     ],
 )
-def test_bad_arguments_are_refused_at_once(journal, call, error, field):
+def test_bad_arguments_of_a_journal_or_an_attempt_are_refused_at_once(journal, call, error, field):
     with pytest.raises(error, match=f"^{field}: expected"):
         call(journal)
     assert list(journal.operations()) == []
@@ -260,7 +260,7 @@ def test_a_journal_holds_on_to_no_exception_or_frame(journal):
     assert [reference() for reference in references] == [None, None]
 
 
-def test_memory_forgets_only_the_oldest_completed_or_ready():
+def test_a_memory_journal_forgets_only_its_oldest_completed_or_ready_operations():
     journal = MemoryJournal(keep=2)
     fail(journal.operation("held"), marked=True)
     Worker(journal.operation("busy"))
@@ -274,7 +274,7 @@ def test_memory_forgets_only_the_oldest_completed_or_ready():
 
 
 @pytest.mark.large
-def test_memory_stays_flat_past_keep():
+def test_a_memory_journal_stays_flat_in_size_past_keep():
     journal = MemoryJournal(keep=500)
 
     def size_after(numbers):

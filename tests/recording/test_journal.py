@@ -57,7 +57,7 @@ def test_a_sqlite_journal_pickles_as_its_file_and_a_memory_journal_says_why_not(
         pickle.dumps(MemoryJournal())
 
 
-def test_require_attempt(operation):
+def test_require_attempt_gives_the_open_attempt_or_raises(operation):
     with operation.attempt() as attempt:
         assert require_attempt() is attempt
     with pytest.raises(AttemptSealedError) as caught:
@@ -65,7 +65,7 @@ def test_require_attempt(operation):
     assert caught.value.operation is None
 
 
-def test_a_snapshot_is_one_frozen_look(operation):
+def test_a_snapshot_is_frozen_and_describes_the_latest_attempt(operation):
     unknown = attrs.asdict(operation.snapshot())
     assert {key for key, value in unknown.items() if value} == {"name", "state", "revision"}
     began, owner = datetime.now(UTC), Worker(operation)
@@ -132,7 +132,7 @@ def test_on_change_hears_each_stored_step_outside_every_lock_and_attempt(make_jo
     assert len(heard) == 4
 
 
-def test_on_changes_errors_are_logged_and_change_nothing(make_journal, caplog):
+def test_an_error_in_on_change_is_logged_and_changes_nothing(make_journal, caplog):
     operation = make_journal(on_change=lambda *_: 1 / 0).operation("a")
     succeed(operation)
     assert operation.state is COMPLETED
@@ -146,7 +146,7 @@ async def awaited(event, snapshot):
 
 
 @pytest.mark.parametrize("hook", ["log", awaited])
-def test_on_change_is_a_plain_function(make_journal, hook):
+def test_on_change_must_be_a_plain_function(make_journal, hook):
     with pytest.raises(TypeError, match="^on_change: expected"):
         make_journal(on_change=hook)
 
@@ -200,7 +200,7 @@ def test_late_news_of_a_pruned_operation_is_kept_and_frees_nothing(journal, oper
         ({"older_than": timedelta(0), "forget": "no"}, TypeError),
     ],
 )
-def test_a_bad_prune_drops_nothing(journal, operation, arguments, error):
+def test_prune_with_a_bad_argument_drops_nothing(journal, operation, arguments, error):
     succeed(operation)
     with pytest.raises(error):
         journal.prune(**arguments)

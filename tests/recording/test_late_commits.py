@@ -7,6 +7,7 @@ import contextvars
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from unittest import mock
 
 import pytest
 
@@ -177,6 +178,43 @@ def test_a_receipt_after_a_void_holds_the_operation_but_completes_nothing(operat
     assert operation.reconcile(lambda _: None, void=lambda _: True) is QUARANTINED
     assert operation.receipt is None
     assert resolve(operation, committed=False, cleanup=CLEAN) is READY
+
+
+def test_a_doubted_receipt_is_not_undone_by_an_end_without_a_mark(operation):
+    owner = Worker(operation, lease=SHORT, voidable=True)
+    mark = owner.attempt.begin_effect()
+    outwait(operation)
+    operation.reconcile(lambda _: None, void=lambda _: False)
+    mark.refute()
+    with mock.patch.object(owner.attempt._owner, "_marks", set()):  # as from a forked child
+        owner.attempt.set_receipt("accepted")
+    owner.end(OSError())
+    assert operation.state is QUARANTINED
+
+
+def test_an_earlier_attempts_receipt_binds_a_person_although_the_latest_may_be_void(operation):
+    first = expired(operation, marked=True)
+    resolve(operation, committed=False, cleanup=CLEAN)
+    expired(operation, marked=True, voidable=True)
+    operation.reconcile(lambda _: None, void=lambda _: False)
+    first.attempt.set_receipt("ch_1")
+    with pytest.raises(StateConflictError, match="it committed"):
+        resolve(operation, committed=False, attempt=2, cleanup=CLEAN)
+
+
+@pytest.mark.parametrize(
+    ("lease", "voidable", "is_synced"), [(60, True, True), (60, False, False), (None, True, False)]
+)
+def test_a_completion_is_synced_if_its_loss_would_lead_to_a_void(
+    journal, operation, lease, voidable, is_synced
+):
+    owner, store = (
+        Worker(operation, marked=True, lease=lease, voidable=voidable),
+        journal._recorder._store,
+    )
+    with mock.patch.object(store, "swap", wraps=store.swap) as swap:
+        owner.end()
+    assert [call.args[-1] for call in swap.call_args_list] == [is_synced]
 
 
 def test_a_leak_after_the_void_was_announced_outlasts_the_void(operation):

@@ -93,7 +93,9 @@ def test_an_entry_with_another_intent_fences_nobody(journal, operation):
 
 
 @pytest.mark.parametrize("how", ["own", "refuted", "inner"])
-def test_any_stored_mark_quarantines_at_expiry_with_no_fact(journal, operation, caplog, how):
+def test_any_stored_mark_quarantines_at_expiry_with_every_cleanup_fact_false(
+    journal, operation, caplog, how
+):
     owner = Worker(operation, lease=SHORT, marked=how == "own")
     if how == "refuted":
         owner.attempt.begin_effect().refute()
@@ -139,14 +141,14 @@ def test_an_expired_owner_that_refuted_its_mark_frees_the_operation(operation, e
     assert (operation.state, operation.snapshot().marked) == (READY, True)
 
 
-def test_an_earlier_owners_harmless_late_end_leaves_the_expired_owner_its_own(operation):
+def test_an_expired_owner_can_still_finish_after_an_earlier_owners_harmless_end(operation):
     earlier, owner = expired(operation), expired(operation, marked=True)
     earlier.end(OSError())
     owner.end()
     assert operation.state is COMPLETED
 
 
-def test_after_another_owners_news_an_expired_owners_end_is_only_late(operation):
+def test_an_expired_owner_cannot_finish_after_another_owner_reported_a_leak(operation):
     earlier, owner = expired(operation), Worker(operation, lease=SHORT)
     mark = owner.attempt.begin_effect()
     outwait(operation)

@@ -57,14 +57,14 @@ def silent(operation):
     ("prepare", "state"),
     [(repr, READY), (Worker, RUNNING), (succeed, COMPLETED), (lambda o: o.withdraw(), WITHDRAWN)],
 )
-def test_only_a_quarantine_is_asked_about(operation, prepare, state):
+def test_reconcile_asks_its_hooks_only_about_a_quarantine(operation, prepare, state):
     prepare(operation)
     snapshot = operation.snapshot()
     assert (operation.reconcile(never, void=never), operation.snapshot()) == (state, snapshot)
 
 
 @pytest.mark.parametrize("ending", ["failure", "death", "recovery", "late receipt"])
-def test_an_attempts_own_receipt_completes_it_without_asking(operation, ending):
+def test_reconcile_completes_an_attempt_with_its_own_receipt_and_asks_no_hook(operation, ending):
     owner = Worker(operation, lease=SHORT, marked=True)
     if ending == "late receipt":
         recover(operation)
@@ -79,7 +79,7 @@ def test_an_attempts_own_receipt_completes_it_without_asking(operation, ending):
     assert operation.receipt == "queued as 7"
 
 
-def test_an_inner_or_an_earlier_attempts_receipt_is_not_its_own(journal, operation):
+def test_an_inner_or_an_earlier_attempts_receipt_does_not_complete_a_quarantine(journal, operation):
     outer = Worker(journal.operation("outer"))
     outer.context.run(succeed, journal.operation("inner"))
     outer.end(OSError())
@@ -91,7 +91,7 @@ def test_an_inner_or_an_earlier_attempts_receipt_is_not_its_own(journal, operati
 
 
 @pytest.mark.parametrize("receipt", ["ch_1", None])
-def test_what_is_found_completes(operation, receipt):
+def test_what_find_finds_completes_the_operation(operation, receipt):
     failed(operation)
     assert operation.reconcile(lambda _: Found(receipt), void=lambda _: True) is COMPLETED
     assert (operation.receipt, operation.evidence.causes[0].name) == (receipt, "OSError")
@@ -110,7 +110,7 @@ def test_finding_nothing_frees_nothing_and_writes_nothing(operation, hold, void)
 
 
 @pytest.mark.parametrize("hold", [failed, silent])
-def test_nothing_after_a_true_void_frees(operation, hold):
+def test_finding_nothing_after_a_true_void_frees_the_operation(operation, hold):
     owner, asked = hold(operation), []
 
     def hook(name, answer):
@@ -166,7 +166,7 @@ def refused_receipt(journal, operation):
 @pytest.mark.parametrize(
     "prepare", [read_too_late, inner_marks(False), inner_marks(True), refused_receipt]
 )
-def test_no_void_for_an_effect_that_cannot_have_carried_the_reference(
+def test_void_is_not_asked_about_an_effect_that_cannot_have_carried_the_reference(
     journal, operation, prepare, ends
 ):
     owner = prepare(journal, operation)
@@ -175,7 +175,7 @@ def test_no_void_for_an_effect_that_cannot_have_carried_the_reference(
     assert operation.reconcile(lambda _: Found("r"), void=never) is COMPLETED
 
 
-def test_no_void_for_a_mark_that_was_tried_during_cleanup(operation):
+def test_void_is_not_asked_after_a_mark_was_tried_during_cleanup(operation):
     @contextmanager
     def closing_posts(attempt):
         yield
@@ -188,7 +188,7 @@ def test_no_void_for_a_mark_that_was_tried_during_cleanup(operation):
     assert operation.reconcile(nothing, void=never) is QUARANTINED
 
 
-def test_no_void_after_a_recovery_or_another_attempts_late_news(operation):
+def test_void_is_not_asked_after_a_recovery_or_another_attempts_late_news(operation):
     earlier = Worker(operation, marked=True, voidable=True)
     recover(operation)
     assert operation.reconcile(nothing, void=never) is QUARANTINED
@@ -198,14 +198,14 @@ def test_no_void_after_a_recovery_or_another_attempts_late_news(operation):
     assert operation.reconcile(nothing, void=never) is QUARANTINED
 
 
-def test_no_void_after_a_restore_and_nothing_to_ask_about_a_lost_name(durable):
+def test_after_a_restore_void_is_not_asked_and_nor_is_find_about_a_lost_name(durable):
     failed(durable.operation("a"))
     durable.restored()
     assert durable.operation("a").reconcile(nothing, void=never) is QUARANTINED
     assert durable.operation("lost").reconcile(never, void=never) is QUARANTINED
 
 
-def test_a_voided_owners_clean_late_failure_is_no_news(operation):
+def test_a_voided_owners_clean_late_failure_does_not_hold_the_operation(operation):
     owners = []
     for _ in range(3):
         owners.append(silent(operation))
@@ -219,7 +219,7 @@ def test_a_voided_owners_clean_late_failure_is_no_news(operation):
     assert operation.state is COMPLETED
 
 
-def test_nor_is_an_inner_mark_that_a_voided_owner_was_refused(journal, operation):
+def test_a_voided_owners_refused_inner_mark_does_not_hold_the_operation(journal, operation):
     owner = silent(operation)
     assert free(operation) is READY
     with pytest.raises(AttemptSealedError):

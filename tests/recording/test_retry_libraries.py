@@ -69,7 +69,7 @@ def test_a_failure_before_the_mark_is_retried(call, journal, operation, loop):
 
 
 @each_loop
-def test_a_failure_after_the_mark_is_not_and_the_caller_gets_that_instance(call, journal, loop):
+def test_a_failure_after_the_mark_is_not_retried_and_reaches_the_caller_itself(call, journal, loop):
     gateway = Gateway(refusals=1, error=ConnectionResetError())
     with pytest.raises(ConnectionResetError) as caught:
         call(gateway, loop(journal.retry_if(OSError)))
@@ -120,7 +120,7 @@ def test_the_predicate_given_to_tenacity_bare_says_what_to_write(call, journal):
 
 
 @each_loop
-def test_cancellation_gets_through(journal, operation, loop):
+def test_a_retry_loop_lets_a_cancellation_through(journal, operation, loop):
     @loop(journal.retry_if(BaseException))
     async def work():
         async with operation.attempt(manual):
@@ -132,7 +132,7 @@ def test_cancellation_gets_through(journal, operation, loop):
 
 
 @each_loop
-def test_ctrl_c_gets_through(journal, operation, loop):
+def test_a_retry_loop_lets_ctrl_c_through(journal, operation, loop):
     @loop(journal.retry_if(BaseException))
     def work():
         with operation.attempt(manual):

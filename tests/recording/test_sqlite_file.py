@@ -136,7 +136,7 @@ def test_a_spoilt_file_is_a_clear_error_and_is_left_as_it_was(golden, spoil, pro
     assert digest(golden) == before
 
 
-def test_a_missing_file_is_created_only_if_allowed(tmp_path):
+def test_a_missing_journal_file_is_created_only_if_allowed(tmp_path):
     with pytest.raises(JournalError, match="No such file"):
         SqliteJournal(tmp_path / "a.db", create=False)
     for place in (tmp_path / "no" / "a.db", tmp_path):
@@ -179,7 +179,7 @@ def test_no_effect_starts_once_the_log_is_deleted(path):
         worker.attempt.begin_effect()
 
 
-def test_a_lock_is_waited_for(path, rival):
+def test_a_step_waits_for_another_connections_write_lock(path, rival):
     operation = SqliteJournal(path).operation("a")
     rival.execute("BEGIN IMMEDIATE")
     timer = threading.Timer(0.3, rival.rollback)
@@ -189,7 +189,9 @@ def test_a_lock_is_waited_for(path, rival):
     assert operation.state is COMPLETED
 
 
-def test_past_the_bound_a_lock_stops_the_claim_the_mark_and_the_end(path, rival, impatient, caplog):
+def test_a_write_lock_held_past_the_bound_fails_the_claim_the_mark_and_the_end(
+    path, rival, impatient, caplog
+):
     journal = SqliteJournal(path)
     failing, succeeding = (
         Worker(journal.operation("a")),
@@ -252,7 +254,7 @@ with SqliteJournal(sys.argv[1]).operation("new").attempt(manual) as attempt:
         succeed(journal.operation("receipt"))
 
 
-def test_marks_receipts_and_the_ways_out_are_synced(path):
+def test_marks_receipts_and_a_persons_findings_are_synced(path):
     journal = SqliteJournal(path)
 
     def synced(step):

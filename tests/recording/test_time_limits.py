@@ -172,7 +172,7 @@ def test_a_timeout_that_only_follows_an_attempts_failure_is_not_retried(journal,
 
 
 @pytest.mark.parametrize("second", [TimeLimit, KeyboardInterrupt])
-def test_an_end_that_is_cut_short_twice_leaves_it_running_and_the_context_clean(
+def test_an_end_that_is_cut_short_twice_leaves_the_attempt_running_and_the_context_clean(
     operation, monkeypatch, second
 ):
     errors = [second(), TimeLimit()]
@@ -211,7 +211,7 @@ def test_a_task_groups_single_error_is_retried(journal, operation):
     assert journal.retry_if()(ExceptionGroup("two", [group, KeyError()])) is False
 
 
-def test_so_is_that_of_a_group_inside_the_attempt(journal, operation):
+def test_the_single_error_of_a_task_group_inside_an_attempt_is_retried(journal, operation):
     group = fail(operation, marked=False, error=ExceptionGroup("tasks", [ConnectionError()]))
     answers = [journal.retry_if(on)(group) for on in (OSError, ExceptionGroup, KeyError)]
     assert answers == [True, True, False]

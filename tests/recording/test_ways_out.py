@@ -47,7 +47,9 @@ EXIT, UNKNOWN = InterruptionKind.PROCESS_EXIT, InterruptionKind.UNKNOWN
         (False, UNKNOWN, CLEAN, QUARANTINED, attrs.evolve(CLEAN, evidence_finalized=False)),
     ],
 )
-def test_recover_fences_and_reads_the_mark(operation, marked, kind, cleanup, state, recorded):
+def test_recover_fences_the_owner_and_takes_the_effect_from_its_mark(
+    operation, marked, kind, cleanup, state, recorded
+):
     worker = Worker(operation, marked=marked)
     assert recover(operation, kind=kind, cleanup=cleanup) is operation.state is state
     evidence = operation.evidence
@@ -59,7 +61,7 @@ def test_recover_fences_and_reads_the_mark(operation, marked, kind, cleanup, sta
         worker.attempt.begin_effect()
 
 
-def test_not_committed_is_evidence_that_goes_through_the_rule(operation):
+def test_resolving_as_not_committed_still_goes_through_the_rule(operation):
     fail(operation, leaking(KeyError()), marked=True)
     first = operation.evidence
     assert resolve(operation, committed=False) is QUARANTINED
@@ -69,7 +71,7 @@ def test_not_committed_is_evidence_that_goes_through_the_rule(operation):
 
 
 @pytest.mark.parametrize(("given", "kept"), [(None, "own"), ("found", "found")])
-def test_committed_completes_with_a_receipt(operation, given, kept):
+def test_resolving_as_committed_completes_with_the_given_receipt(operation, given, kept):
     worker = Worker(operation)
     worker.attempt.set_receipt("own")
     with suppress(TypeError):
@@ -118,7 +120,7 @@ def test_a_stale_resolve_or_recover_cannot_release_a_later_attempt(operation):
         ({"receipt": "r" * 262_145, "committed": True}, ValueError),
     ],
 )
-def test_a_bad_finding_changes_nothing(operation, changes, error):
+def test_resolve_and_recover_with_bad_arguments_change_nothing(operation, changes, error):
     fail(operation, marked=True)
     finding = {"attempt": 1, "committed": False, "note": "n" * 1024}
     with pytest.raises(error, match=f"^{next(iter(changes))}: expected"):
@@ -316,7 +318,7 @@ def test_a_withdrawal_from_a_signal_handler_mid_write_is_refused_and_not_lost(mo
         assert (answers.pop(), operation.state) == (True, RUNNING)
 
 
-def test_committed_after_a_failed_cleanup_leaves_no_safe_evidence(operation):
+def test_resolving_as_committed_after_a_failed_cleanup_leaves_no_safe_evidence(operation):
     fail(operation, leaking(KeyError()), marked=False)
     resolve(operation, committed=True, cleanup=CLEAN)
     assert (operation.evidence.effect, operation.evidence.cleanup) == (MAYBE, CLEAN)

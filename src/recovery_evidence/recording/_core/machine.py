@@ -290,7 +290,8 @@ def has_intent(record: Record, intent: str | None) -> bool:
 
 def is_known_committed(record: Record) -> bool:
     """An owner of release 0.2 stores its success as a commit even after a void."""
-    return record.known_committed and not _may_be_void(record, record.claim)
+    is_doubted = _may_be_void(record, record.claim) and not record.has_earlier_commit
+    return record.known_committed and not is_doubted
 
 
 def fenced(claim: Claim) -> AttemptSealedError:
@@ -372,7 +373,9 @@ def _late(record: Record, event: Event, news: InterruptionEvidence) -> Step:
     # This fences a running attempt too, and of that one nothing is known yet.
     known = _NOTHING_KNOWN if record.state is OperationState.RUNNING else record.evidence or news
     after = _settle(after, _weakest(latest, known, news))
-    if _awaits_end(record, owner):  # an expired owner may still finish after a late report
+    # An expired owner may still finish after a late report. But a receipt that was doubted has
+    # left nothing in the record that would keep that end from freeing the operation.
+    if _awaits_end(record, owner) and not _may_be_void(record, owner):
         after = after._replace(held_by="expiry")
     return after, event
 
@@ -383,6 +386,7 @@ def _take_late_commit(record: Record, owner: Claim, text: str | None) -> Record:
     replaces = record.receipt is None or (is_own_receipt and owner.lease_seconds is not None)
     return record._replace(
         known_committed=True,
+        has_earlier_commit=_may_be_void(record, record.claim),
         receipt=text if replaces and has_intent(record, owner.intent) else record.receipt,
         has_own_receipt=record.has_own_receipt or is_own_receipt,
     )

@@ -107,6 +107,8 @@ class Record(NamedTuple):
     """The expired owners whose reference `void` has cancelled."""
     suspect_tokens: tuple[int, ...] = ()
     """The expired owners whose reference `void` may have cancelled, as it was about to be asked."""
+    has_earlier_commit: bool = False
+    """The latest reference may be void, but `known_committed` rests on an earlier attempt."""
 
 
 class Ending(NamedTuple):

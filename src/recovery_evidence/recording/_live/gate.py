@@ -210,8 +210,7 @@ class _Visit:
             return None
         for other in self._failures:
             if other is not winner:
-                note = f"Another watcher failed too: {type(other).__name__}"
-                vars(winner).setdefault("__notes__", []).append(note)  # it may be frozen
+                raised.add_note(winner, f"Another watcher failed too: {type(other).__name__}")
         return winner
 
     def _read_errors(

@@ -84,6 +84,7 @@ def details_of(record: Record) -> str | None:
     details = {
         "own_receipt": record.has_own_receipt,
         "promised_facts": None if facts == ALL_FACTS else attrs.asdict(facts),
+        "earlier_commit": record.has_earlier_commit,
         "voidable": record.voidable,
         "held_by": record.held_by,
         # A worker of release 0.2 drops keys that it does not know, but keeps this list. No token
@@ -122,6 +123,7 @@ def _to_record(row: Row) -> Record:
         receipt=_optional("receipt", row["receipt"], str),
         evidence=_to_evidence(row),
         has_own_receipt=details.get("own_receipt") is True,
+        has_earlier_commit=details.get("earlier_commit") is True,
         promised_facts=ALL_FACTS if facts is None else CleanupFacts(**facts),
         voidable=details.get("voidable") is True,
         held_by=details.get("held_by"),
