@@ -219,6 +219,7 @@ class _Watcher(HttpWatcher):
         self._client = client
         self._library = library
         self._packages = {library.__name__, library.__name__.replace("httpx", "httpcore")}
+        self._packages_that_send_once = {*self._packages, *MOCKS}
         theirs = vars(client).get(_SEND)
         earlier = getattr(theirs, "__self__", None)
         self._theirs: Any = earlier._theirs if isinstance(earlier, _Watcher) else theirs
@@ -325,7 +326,7 @@ class _Watcher(HttpWatcher):
             }
             return HookCoverage(
                 first_byte=packages <= own and pool._http2 is False,
-                every_send=packages <= {*own, *MOCKS},
+                every_send=packages <= self._packages_that_send_once,
             )
         except AttributeError:  # a custom transport, or private names that have moved
             return NO_COVERAGE

@@ -6,7 +6,7 @@ from typing import NoReturn
 
 from ... import Cause
 from ...recording import Attempt, AttemptSealedError, Mark, current_attempt, require_attempt
-from ...recording._for_adapters import in_lookup
+from ...recording._for_adapters import has_ended, in_lookup
 from ._ledger import Ledger
 from ._outgoing import Outgoing
 from ._repeats import check_repeat
@@ -34,6 +34,7 @@ class Hop:
         self.redirected_from: Hop | None = None
         self.always_refuses_repeats = watcher._always_refuses_repeats
         self.expects_answer = True  # False for a hop that only marks, and never sees a response
+        self._is_write = request.is_write
         self._subject = subject
         self._mark: Mark | None = None
         self._redirect_ticket: object = None
@@ -65,17 +66,20 @@ class Hop:
 
     def admit(self) -> None:
         """Refuse a repeat. `mark` does so too, but by then the client may have connected."""
-        if self._attempt is not None and not self._is_admitted:
-            if self.request.is_write and self.expects_answer:
+        if self._is_admitted:
+            return
+        if self._attempt is not None:
+            if self._is_write and self.expects_answer:
                 self._ledger.note_tried_write()
-            check_repeat(
-                self._attempt,
-                self._ledger,
-                self.watcher,
-                self.request,
-                self._subject,
-                always_refuses=self.always_refuses_repeats,
-            )
+            if self._ledger.may_bar_requests:
+                check_repeat(
+                    self._attempt,
+                    self._ledger,
+                    self.watcher,
+                    self.request,
+                    self._subject,
+                    always_refuses=self.always_refuses_repeats,
+                )
         self.skip_admission()
 
     def skip_admission(self) -> None:
@@ -95,7 +99,7 @@ class Hop:
             try:
                 self._mark = self._attempt.begin_effect()
             finally:
-                self._after_marking()
+                self._after_marking(self._attempt)
 
     async def amark(self) -> None:
         """Once there is a mark, this never yields to other tasks."""
@@ -105,7 +109,7 @@ class Hop:
             try:
                 self._mark = await self._attempt.abegin_effect()
             finally:
-                self._after_marking()
+                self._after_marking(self._attempt)
 
     def _require_lookup(self) -> None:
         # A hook can leave a task behind that is still connecting when the hook returns. By then
@@ -123,11 +127,11 @@ class Hop:
         self._require_open()
         return self._mark is None
 
-    def _after_marking(self) -> None:
+    def _after_marking(self, attempt: Attempt) -> None:
         if self._mark is None:
             self.stop_sending()
-        else:
-            self._require_open()  # the attempt may have ended during the write
+        elif has_ended(attempt):  # another thread or task may have ended it during the write
+            self._require_open()
 
     def _require_open(self) -> None:
         # A block can end well while a request that it marked is still connecting. The operation is
@@ -185,7 +189,7 @@ class Hop:
         except BaseException as error:
             self.failed(error)
             raise
-        if self._attempt is not None and self.request.is_write:
+        if self._attempt is not None and self._is_write:
             self._note_answered_write(status)
         self.stop_sending()
         if status == 408 or status >= 500:
@@ -207,8 +211,10 @@ class Hop:
 
     def _left_unmarked(self) -> bool:
         """Whether something that we did not expect kept the first byte from us."""
+        if self._mark is not None:
+            return False
         self.skip_admission()  # it is too late to refuse
-        return self._mark is None and self._is_open()
+        return self._is_open()
 
     def _refute_if_promised(self, subject: object) -> None:
         if self._mark is None or self.watcher._settings.not_processed is None:

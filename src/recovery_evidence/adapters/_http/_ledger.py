@@ -45,7 +45,10 @@ class Ledger:
         self.has_warned_of_repeat = False
 
         self._books: dict[str, _Book] = {}  # "own" and "inner", each once it has an entry
-        self._outers = [Ledger.of(each) for each in attempts_around(attempt) if not has_ended(each)]
+        self._outers: list[Ledger] = []
+        for outer in attempts_around(attempt):
+            if not has_ended(outer):
+                self._outers.append(Ledger.of(outer))
 
     @classmethod
     def of(cls, attempt: Attempt) -> "Ledger":
@@ -104,11 +107,16 @@ class Ledger:
 
     # What hops ask.
 
+    @property
+    def may_bar_requests(self) -> bool:
+        """False in the usual case, where nothing has gone wrong and no attempt is around."""
+        return bool(self._books or self._outers)
+
     def find_repeated(self, request: Outgoing) -> Earlier | None:
         """The request that this one would repeat. One with the same key is preferred."""
         books = self._books_to_read()
         if not books:
-            return None  # the usual case, in which nothing is hashed
+            return None  # so that a large body is not hashed for nothing
         digests = Digests.of(request)
         found = [earlier for book in books for earlier in book.find(digests)]
         return max(found, key=lambda earlier: earlier.has_same_key, default=None)

@@ -47,7 +47,7 @@ def note_watched(message: object) -> None:
 
     `raise_for_status`, for one, raises after the client's call is over.
     """
-    vars(message)[_WATCHED] = True
+    setattr(message, _WATCHED, True)
 
 
 def find_unwatched_write(error: BaseException, before: BaseException | None) -> str | None:
@@ -124,7 +124,7 @@ def _responses(error: BaseException, frames: list[FrameType]) -> Iterator[Any]:
 
 
 def _answers_unwatched_write(response: Any) -> bool:
-    if _WATCHED in vars(response):
+    if hasattr(response, _WATCHED):
         return False
     try:
         return _is_write(getattr(response, "method", None) or response.request.method)

@@ -167,12 +167,11 @@ class _WatchedBlock:
                 attempt.report(cleanup=_STILL_SENDING)
         # A request may have left unseen. Or the block is a generator that moved to another
         # context, where its requests marked another attempt.
-        if (
-            ledger.unaccounted
-            or current_attempt() is not attempt
-            or not all(client._is_installed() for client in clients)
-        ):
+        if ledger.unaccounted or current_attempt() is not attempt:
             count_doubt(attempt)
+        for client in clients:
+            if not client._is_installed():  # its requests since the removal left unmarked
+                count_doubt(attempt)
         if error is None:
             ledger.has_succeeded = True
             if self._is_first:
