@@ -40,8 +40,8 @@ def test_init_does_not_upgrade_a_file_of_format_1(golden, run):
     assert golden.read_bytes() == before
 
 
-def test_init_fails_on_a_retired_journal_and_prepares_a_target_for_copy(place, target, cli, run):
-    cli("init")
+def test_init_prepares_a_target_for_copy_and_fails_on_its_retired_source(journal, target, cli, run):
+    succeed(journal.operation("a"))
     run("init", *target.as_journal)
     cli("copy", *target.as_target)
     assert "it is retired" in cli("init", status=2)

@@ -350,7 +350,7 @@ def test_the_next_try_comes_by_the_leases_end_and_within_the_activitys_timeout(
         schedule_to_close_timeout=time_left and spent + timedelta(seconds=time_left),
     )
     delay = environment.run(intercept, journal, refused.value).next_retry_delay
-    assert (delay and delay.total_seconds()) == pytest.approx(expected, rel=0.1)
+    assert (delay and delay.total_seconds()) == (expected and pytest.approx(expected, rel=0.1))
 
 
 def test_an_interceptor_leaves_a_deferred_journal_shut_and_follows_its_override(durable):
@@ -386,7 +386,7 @@ def test_the_journal_is_never_read_on_the_loops_thread(durable, monkeypatch):
 
 
 def test_only_an_error_that_concerns_the_journal_waits_for_its_threads(durable, monkeypatch):
-    def refuse(_):
+    def refuse(*_, **__):
         raise JournalError("the journal was unusable")
 
     error, unrelated = fail(durable.operation("charge"), marked=True), KeyError()

@@ -1,0 +1,3 @@
+from recovery_evidence.recording import MemoryJournal
+
+SUPPLIES = {"journal": lambda start: MemoryJournal()}
