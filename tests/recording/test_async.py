@@ -137,7 +137,9 @@ def test_other_tasks_run_on_while_another_process_holds_the_file(path, sql_elsew
 
 @pytest.mark.parametrize("step", ["claim", "mark on entry", "mark", "end"])
 def test_a_task_cancelled_during_a_write_ends_up_ready(path, sql_elsewhere, run, step):
-    journal, locked = SqliteJournal(path), []
+    journal, locked, writing = SqliteJournal(path), [], []
+    store, swap = journal._recorder._store, journal._recorder._store.swap
+    store.swap = lambda *arguments: writing.extend(locked) or swap(*arguments)
 
     def lock_at(now):
         if now == step:
@@ -164,7 +166,7 @@ def test_a_task_cancelled_during_a_write_ends_up_ready(path, sql_elsewhere, run,
     async def main():
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(work)
-            while not locked:
+            while not (locked and writing):  # a write that has not begun would be dropped
                 await anyio.sleep(0.001)
             tasks.cancel_scope.cancel()  # under anyio, this cancels again at every turn of the loop
             with anyio.CancelScope(shield=True):

@@ -25,6 +25,14 @@ _T = TypeVar("_T")
 Turn = Callable[[Outbox], _T]
 
 
+class _Place:
+    """The place of an async turn in its queue."""
+
+    def __init__(self, previous: "_Place | None") -> None:
+        self.previous = previous  # kept unless this turn has run
+        self.over = threading.Event()
+
+
 class Turns:
     """The lock that the attempts of one nest share, and the queue of async writes before it."""
 
@@ -32,18 +40,19 @@ class Turns:
         self.threads: Threads | None = None  # those of a durable journal in the nest
         self._pid = _process.pid
         self._lock = threading.RLock()
-        self._last_queued: threading.Event | None = None  # set once that turn is over
+        self._last_queued: _Place | None = None
 
     def use_threads(self, threads: Threads | None) -> None:
         """An attempt has joined. If its journal is durable, async turns run in these threads."""
         self.threads = threads or self.threads
 
     async def take(self, turn: Turn[_T], blocking: bool, *, droppable: bool = False) -> _T:
+        """Run a turn. A `droppable` one never runs if its task is cancelled before it begins."""
         if self._pid != _process.pid:
             self._forget_parent()
         if blocking or self.threads is None or not on_event_loop():
             return self._run(turn, self._last_queued)
-        return await outlast(self._queue(self.threads, turn))
+        return await outlast(self._queue(self.threads, turn), droppable=droppable)
 
     def start(self, turn: Turn[None], blocking: bool) -> None:
         """For a call that cannot await. If it must not block, later turns wait for this one."""
@@ -59,23 +68,24 @@ class Turns:
         self._lock, self._last_queued, self._pid = threading.RLock(), None, _process.pid
 
     def _queue(self, threads: Threads, turn: Turn[_T]) -> "Future[_T]":
-        previous, over = self._last_queued, threading.Event()
-        future = threads.submit(lambda: self._run(turn, previous, over))
-        future.add_done_callback(lambda _: over.set())  # the threads may give up before it starts
-        self._last_queued = over
+        place = _Place(self._last_queued)
+        future = threads.submit(lambda: self._run(turn, place.previous, place))
+        future.add_done_callback(lambda _: place.over.set())  # also if the turn never starts
+        self._last_queued = place
         return future
 
-    def _run(
-        self, turn: Turn[_T], previous: threading.Event | None, over: threading.Event | None = None
-    ) -> _T:
+    def _run(self, turn: Turn[_T], previous: _Place | None, place: _Place | None = None) -> _T:
         outbox: Outbox = []
         try:
-            if previous is not None:
-                previous.wait(MAX_LOCK_WAIT_SECONDS)  # safety rests on the lock alone
+            # A dropped turn is over before those ahead of it are, so they are waited for too. If
+            # the wait runs out, only the order of events suffers: safety rests on the lock alone.
+            while previous is not None and previous.over.wait(MAX_LOCK_WAIT_SECONDS):
+                previous = previous.previous
             return self._hold(turn, outbox)
         finally:
-            if over is not None:
-                over.set()
+            if place is not None:
+                place.previous = None
+                place.over.set()
             for announce in outbox:
                 announce()
 
