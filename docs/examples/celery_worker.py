@@ -10,12 +10,13 @@ from pathlib import Path
 from celery import Celery
 
 from recovery_evidence.adapters.celery import task_class
-from recovery_evidence.recording import Found, Snapshot, open_journal
+from recovery_evidence.recording import DeferredJournal, Found, Snapshot, open_journal
 
 REDIS_URL = os.environ.get("REDIS_URL", "redis://127.0.0.1")
+JOURNAL = os.environ.get("RECOVERY_EVIDENCE_JOURNAL", "shop.db")
 LEDGER = Path("ledger.txt")  # stands in for a payment provider
 
-journal = open_journal(os.environ.get("RECOVERY_EVIDENCE_JOURNAL", "shop.db"))
+journal = DeferredJournal(lambda: open_journal(JOURNAL))
 app = Celery(broker=REDIS_URL, backend=REDIS_URL)
 app.conf.update(task_acks_late=True, task_reject_on_worker_lost=True, worker_lost_wait=1)
 
@@ -29,7 +30,7 @@ def find_charge(held: Snapshot, order: int) -> Found[str] | None:
 
 
 @app.task(name="charge", base=task_class(journal))
-@journal.once(lambda order: f"charge-{order}", lease=2, find=find_charge)
+@journal.once("charge-{order}", lease=2, find=find_charge)
 def charge(order: int) -> str:
     with LEDGER.open("a") as ledger:
         print(order, file=ledger)

@@ -15,9 +15,14 @@ from temporalio.worker import Worker
 
 with workflow.unsafe.imports_passed_through():  # or the sandbox loads them for each workflow
     from recovery_evidence.adapters.temporal import interceptor
-    from recovery_evidence.recording import Found, Snapshot, open_journal
+    from recovery_evidence.recording import DeferredJournal, Found, Snapshot, open_journal
 
 LEDGER = Path("ledger.txt")  # stands in for a payment provider
+
+# The sandbox runs this file again for each workflow, so the journal must not open at import.
+journal = DeferredJournal(
+    lambda: open_journal(os.environ.get("RECOVERY_EVIDENCE_JOURNAL", "shop.db"))
+)
 
 
 @workflow.defn
@@ -36,17 +41,15 @@ def find_charge(held: Snapshot, order: int) -> Found[str] | None:
     return Found(f"receipt-{order}") if charges_of(order) else None
 
 
+@activity.defn
+@journal.once("charge-{order}", lease=30, find=find_charge)
+async def charge(order: int) -> str:
+    with LEDGER.open("a") as ledger:
+        print(order, file=ledger)
+    raise ConnectionResetError("the answer was lost")
+
+
 async def main() -> None:
-    # Not at the top of the file, which the sandbox runs again for each workflow.
-    journal = open_journal(os.environ.get("RECOVERY_EVIDENCE_JOURNAL", "shop.db"))
-
-    @activity.defn
-    @journal.once(lambda order: f"charge-{order}", lease=30, find=find_charge)
-    async def charge(order: int) -> str:
-        with LEDGER.open("a") as ledger:
-            print(order, file=ledger)
-        raise ConnectionResetError("the answer was lost")
-
     client = await Client.connect(os.environ.get("TEMPORAL_ADDRESS", "127.0.0.1:7233"))
     async with Worker(
         client,

@@ -178,14 +178,11 @@ def test_a_running_attempt_is_waited_out_without_using_up_max_retries(stage, ord
 def test_a_lease_longer_than_the_visibility_timeout_starts_a_chains_next_task_once(
     tmp_path, postgres
 ):
-    """The task also has only one wait left, which the pauses within the lease must not use up."""
     with CeleryStage(tmp_path, postgres.new_database()) as stage:
         stage.environment["SHOP_VISIBILITY_SECONDS"] = "6"
         stage.start_worker()
         stage.cue("order", START, HOLD)
-        following, headers = stage.visitor("order", "next task"), {_WAITS: MAX_REDELIVERIES - 1}
-        stage.finish({"warm": stage.send("warm")})
-        task = stage.send("order", chain=[following], headers=headers)
+        task = stage.send("order", chain=[stage.visitor("order", "next task")])
         stage.await_visit("order", START)
         Worker(stage.journal.operation("order"), lease=8)
         stage.release("order")

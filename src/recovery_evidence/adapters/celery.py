@@ -45,7 +45,7 @@ def task_class(journal: Journal, on: On = Exception) -> type[Task]:
         >>> from recovery_evidence.recording import MemoryJournal
         >>> journal, app = MemoryJournal(), Celery(broker="memory://", set_as_current=False)
         >>> @app.task(base=task_class(journal), acks_late=True, shared=False)
-        ... @journal.once(lambda order: f"charge-{order}", lease=60)
+        ... @journal.once("charge-{order}", lease=60)
         ... def charge(order: int) -> str:
         ...     print("charging")
         ...     return "ch_1"
