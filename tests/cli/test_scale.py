@@ -48,8 +48,11 @@ def test_peak_memory_does_not_grow_with_the_journal(kind, new_place, monkeypatch
 
     def peaks(size):
         source, target = new_place(kind), new_place(kind)
-        fill(source, size, held=size // 2, padding="\U0001f600" * 240)
-        verbs = ("list", "status", "reconcile", "restored")
+        fill(source, size, held=size // 2, padding=(padding := "\U0001f600" * 240))
+        with source.open() as journal:
+            fail(journal.operation(f"ready{padding}"), marked=False)
+        source.multiply(f"ready{padding}", size // 2)
+        verbs = ("init", "list", "status", "reconcile", "restored")
         return {
             **{verb: peak_bytes(verb, *source.as_journal) for verb in verbs},
             "copy": peak_bytes("copy", *source.as_journal, *target.as_target),

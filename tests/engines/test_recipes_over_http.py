@@ -66,7 +66,7 @@ def test_the_celery_task_passes_check_http_with_crashes(provider):
     assert report.finished >= report.cases / 2
 
 
-def test_the_periodic_job_passes_check_http_as_the_only_retry(provider):
+def test_a_charge_that_the_periodic_job_sends_again_passes_check_http(provider):
     def run(service):
         names = load(service, ("periodic.md", "def send_again("))
         names["timedelta"] = lambda minutes: timedelta(0)
