@@ -26,8 +26,8 @@ from recovery_evidence.recording import Found, SqliteJournal
 
 LEASE_SECONDS = 0.2
 NAMES = {
-    "fact": lambda order, call_id: f"refund-ticket-{order}",
-    "call-id": lambda order, call_id: call_id,  # wrong
+    "fact": "refund-ticket-{order}",
+    "call-id": "{call_id}",  # wrong, since the model makes up a new id when it is asked again
 }
 
 
@@ -35,8 +35,8 @@ def make_tool(journal, desk, name, dies):
     def find(held, order, call_id):
         return Found(f"Opened a ticket for {order}.") if order in desk.read_text().split() else None
 
-    # A refusal, such as QuarantinedError, stops the graph, which can be resumed later. Do not hand
-    # it to the model as the tool's answer: the model may look for another way to act.
+    # A refusal, such as QuarantinedError, stops the graph, which can be resumed later. A model that
+    # got it as an ordinary error would look for another way to act: see docs/mcp.md.
     @tool
     @journal.once(name, lease=LEASE_SECONDS, find=find)
     def open_refund_ticket(order: str, call_id: Annotated[str, InjectedToolCallId]) -> str:

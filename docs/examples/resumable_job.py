@@ -38,7 +38,7 @@ def job(journal, port):
     def void(held, step, left, right):
         return call("/void", reference=held.reference)
 
-    @journal.once(lambda step, left, right: step, manual, lease=0.2, find=find, void=void)
+    @journal.once("sum-{step}", manual, intent="{left} {right}", lease=0.2, find=find, void=void)
     def add(step: str, left: int, right: int) -> int:
         attempt = require_attempt()
         reference = attempt.reference  # read before the mark, and sent, so that it can be voided
@@ -49,16 +49,16 @@ def job(journal, port):
         if first == last:
             return first
         middle = (first + last) // 2
-        return add(f"sum-{first}-{last}", total(first, middle), total(middle + 1, last))
+        return add(f"{first}-{last}", total(first, middle), total(middle + 1, last))
 
     while True:
         try:
             return total(1, 16)
-        except AttemptInProgressError as refusal:  # the last run died with a step's lease
+        except AttemptInProgressError as refusal:  # a killed run still holds a step's lease
             time.sleep(refusal.retry_after)
 
 
-# The rest is the service, and the bad luck.
+# The rest is the service, and the code that kills the job.
 
 
 class Service(BaseHTTPRequestHandler):

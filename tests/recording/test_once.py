@@ -165,7 +165,7 @@ def test_a_return_completes_with_or_without_a_mark_and_is_replayed(once, operati
         (str | None, None, "null"),
         (bool, False, "false"),
         (float, 1.5, "1.5"),
-        (bytes, b"\0\xff", ...),
+        (bytes, b"\0\xff", '"0RH"'),
         (Any, {"a": [1, None]}, '{"a":[1,null]}'),
         (dict[str, Any], {"a": [1]}, '{"a":[1]}'),
         (dict[int, str], {1: "a"}, '{"1":"a"}'),
@@ -177,12 +177,16 @@ def test_a_return_completes_with_or_without_a_mark_and_is_replayed(once, operati
         (Colour, Colour.RED, '"red"'),
         (Pair, Pair(1, "a"), '[1,"a"]'),
         (Totals, {"count": 1}, '{"count":1}'),
-        (uuid.UUID, uuid.UUID(int=7), ...),
-        ("Invoice", Invoice([Charge("a", 1)], Decimal("0.10"), datetime.date(2026, 1, 2)), ...),
+        (uuid.UUID, uuid.UUID(int=7), '"00000000-0000-0000-0000-000000000007"'),
+        (
+            "Invoice",
+            Invoice([Charge("a", 1)], Decimal("0.10"), datetime.date(2026, 1, 2)),
+            '{"charges":[{"id":"a","cents":1}],"total":"0.10","due":"2026-01-02"}',
+        ),
         (InterruptionEvidence, make_evidence(), ...),
     ],
 )
-def test_the_return_annotation_picks_the_stored_form(annotation, value, receipt):
+def test_the_return_annotation_picks_the_form_that_journals_have_stored(annotation, value, receipt):
     journal = MemoryJournal()
     journal.once(named)(returning(annotation, value))()
     replayed = journal.once(named)(returning(annotation, Opaque()))()
@@ -234,7 +238,7 @@ def test_a_forgotten_await_does_not_complete_the_operation(journal, operation):
     assert operation.state is READY
 
 
-def test_the_callers_converter_stores_what_ours_cannot():
+def test_the_callers_converter_stores_a_type_that_the_default_one_cannot():
     converter, journal = cattrs.Converter(), MemoryJournal()
     with pytest.raises(TypeError, match="converter"):
         journal.once(named, converter=converter)(returning(Opaque, None))
@@ -306,7 +310,7 @@ def digest(keywords):
     return intent_digest(repr(keywords).encode())
 
 
-def test_a_method_keeps_its_face_and_its_hooks_get_its_arguments():
+def test_a_method_keeps_its_docstring_and_signature_and_its_hooks_get_its_arguments():
     assert Till(1).next(step=2) == Till(1).next(step=2) == Till(3)
     with pytest.raises(IntentMismatchError):
         Till(1).next(step=5)
@@ -339,7 +343,7 @@ async def async_generator():
         ({}, staticmethod(named), TypeError),
     ],
 )
-def test_misuse_is_refused_at_the_decoration(options, function, error):
+def test_a_bad_option_or_function_is_refused_at_decoration(options, function, error):
     with pytest.raises(error):
         MemoryJournal().once(**{"name": named} | options)(function)
 
@@ -351,7 +355,7 @@ def test_work_that_would_run_after_the_attempt_does_not_complete_it(journal, ope
     assert operation.state is READY
 
 
-def test_its_own_error_reaches_the_caller_and_nothing_is_retried(journal, operation):
+def test_the_functions_error_reaches_the_caller_and_nothing_is_retried(journal, operation):
     error = StopIteration()
 
     @journal.once(named, manual)
@@ -389,7 +393,9 @@ def test_a_lookup_that_finds_nothing_frees_nothing(once, journal, operation):
 
 
 @pytest.mark.parametrize("error", [OSError(), AttemptSealedError("a refused repeat")])
-def test_a_failed_call_that_is_freed_raises_an_error_to_retry(once, journal, operation, error):
+def test_a_call_whose_void_frees_its_own_failure_raises_an_error_that_may_be_retried(
+    once, journal, operation, error
+):
     @once(manual, find=lambda _: None, void=lambda _: True)
     def charge() -> None:
         assert require_attempt().reference
@@ -423,7 +429,7 @@ def test_a_call_asks_again_if_the_expired_owners_end_overtook_its_lookup(once, o
     assert len(set(lookups)) == len(lookups) == 2
 
 
-def test_a_running_attempt_is_not_waited_for(once, operation):
+def test_a_call_that_meets_a_running_attempt_is_refused_without_waiting(once, operation):
     Worker(operation, lease=60)
     with pytest.raises(AttemptInProgressError):
         once(find=pytest.fail)(named)()
@@ -439,7 +445,7 @@ def test_a_result_that_was_stored_early_survives_a_later_failure(once, operation
 
 
 @pytest.mark.parametrize("find", [lambda _: {}["secret"], lambda _: Charge("bare", 1)])
-def test_a_hooks_error_never_replaces_the_first_cause(once, operation, caplog, find):
+def test_a_hooks_error_never_replaces_the_calls_own_error(once, operation, caplog, find):
     charge = once(manual, find=find)(send_and_fail)
     for expected in (ConnectionResetError, QuarantinedError):
         with pytest.raises(expected) as caught:
@@ -451,11 +457,11 @@ def test_a_hooks_error_never_replaces_the_first_cause(once, operation, caplog, f
 
 
 class CancelledError(Exception):
-    """As Temporal's is."""
+    """Like Temporal's, which is an `Exception`."""
 
 
 @pytest.mark.parametrize("stop", [asyncio.CancelledError, CancelledError, KeyboardInterrupt])
-def test_nothing_is_asked_after_a_cancellation(journal, operation, stop):
+def test_no_hook_is_asked_after_a_cancellation(journal, operation, stop):
     @journal.once(named, find=pytest.fail)
     def charge() -> None:
         raise stop
@@ -466,7 +472,9 @@ def test_nothing_is_asked_after_a_cancellation(journal, operation, stop):
 
 
 @pytest.mark.parametrize("as_watcher", [False, True])
-def test_an_inner_refusal_is_a_failure_and_lends_no_result(once, journal, operation, as_watcher):
+def test_an_inner_operations_receipt_is_never_taken_for_the_outer_calls_result(
+    once, journal, operation, as_watcher
+):
     succeed(journal.operation("inner"))
 
     def inner(*_) -> str:
@@ -508,7 +516,7 @@ def test_a_cancellation_in_a_hook_is_not_swallowed(journal, operation):
     assert operation.state is QUARANTINED
 
 
-def test_a_journal_that_fails_while_an_entry_reconciles_says_so(path):
+def test_a_journal_that_fails_during_a_lookup_raises_journal_error(path):
     journal = SqliteJournal(path)
     fail(journal.operation(named()), marked=True)
 
@@ -521,13 +529,13 @@ def test_a_journal_that_fails_while_an_entry_reconciles_says_so(path):
         journal.once(named, find=find)(send_and_fail)()
 
 
-def test_a_converter_that_fails_only_when_it_is_used_is_refused_too():
+def test_a_converter_whose_fallback_hook_raises_is_refused_at_decoration():
     converter = cattrs.Converter(structure_fallback_factory=lambda _: cattrs.fns.raise_error)
     with pytest.raises(TypeError, match="^once: cannot store"):
         MemoryJournal().once(named, converter=converter)(returning(Opaque, None))
 
 
-def test_a_rivals_quarantine_just_after_the_operation_was_freed_is_asked_about_too(make_journal):
+def test_a_call_also_reconciles_a_quarantine_that_a_rival_left_just_after_its_void(make_journal):
     rivals = [None]
 
     def leave_a_quarantine():

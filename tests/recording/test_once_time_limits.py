@@ -12,11 +12,11 @@ from tests.support.journals import COMPLETED, QUARANTINED
 
 
 class SoftLimit(Exception):
-    """As Celery's is."""
+    """Like Celery's soft time limit, which is an `Exception`."""
 
 
 class HardLimit(BaseException):
-    """As Dramatiq's is."""
+    """Like Dramatiq's time limit, which is not an `Exception`."""
 
 
 @dataclass

@@ -178,7 +178,7 @@ class OnceCall:
             raise failure
         problem = self._in_words(failure)
         logger.error("operation %r could not be reconciled: %s", self._name, problem)
-        vars(error).setdefault("__notes__", []).append(f"Reconciling failed too: {problem}")
+        raised.add_note(error, f"Reconciling failed too: {problem}")
 
     def _as_receipt(self, found: Any) -> str | None:
         receipt, failure = self._convert(self._prepared.form.dump, found)

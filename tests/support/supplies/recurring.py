@@ -1,0 +1,1 @@
+from tests.support.recipe_provider import SUPPLIES as SUPPLIES

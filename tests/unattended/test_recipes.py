@@ -1,0 +1,207 @@
+"""The manual's recipes for `once`, taken from their pages and run under `check_http`."""
+
+import asyncio
+import collections
+from contextlib import suppress
+from datetime import date
+
+import httpx
+import pytest
+
+from recovery_evidence.adapters import watched_clients
+from recovery_evidence.adapters.httpx import watch
+from recovery_evidence.recording import Found, IntentMismatchError, MemoryJournal, require_attempt
+from recovery_evidence.testing import _limits, check_http
+from tests.support import ROOT, python
+from tests.support.docs import BLOCK
+from tests.support.fault_server import FaultServer, Listener
+from tests.support.recipe_provider import RecipeProvider
+
+# The recipes keep httpx's own timeout, which no silence here lasts for.
+pytestmark = pytest.mark.filterwarnings("ignore:check_http. the client outwaited")
+
+
+@pytest.fixture(autouse=True)
+def own_folder_and_short_silences(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr(_limits, "MAX_SILENCE_SECONDS", 0.05)
+
+
+@pytest.fixture
+def provider():
+    return RecipeProvider()
+
+
+def recipe(page, *edits, url="http://127.0.0.1"):
+    """The names that the page's first block defines, after each (old, new) edit of its text."""
+    code = BLOCK.search((ROOT / "docs" / page).read_text())[1]
+    for old, new in edits:
+        assert old in code
+        code = code.replace(old, new)
+    names = {"URL": url, "__name__": __name__}
+    exec(code, names)
+    return names
+
+
+def check(names, work, provider, **options):
+    def run(service):
+        names["client"].base_url = service.url
+        return work(service.name)
+
+    return check_http(run, provider, crashes=True, **options)
+
+
+@pytest.mark.large
+def test_the_once_pages_service_passes_check_http_and_finds_each_lost_charge(provider):
+    names = recipe("once.md")
+    payments = names["Payments"]("http://127.0.0.1")
+    names["client"] = payments.client
+
+    def work(order):
+        payments.charge(names["Order"](id=order, cents=1990), "visa")
+
+    check(names, work, provider)
+    only = "POST /charges: reset after the commit"
+    assert check(names, work, provider, only=only).finished == 1
+
+
+@pytest.mark.large
+def test_the_decline_recipe_passes_check_http_with_a_second_card(provider):
+    names = recipe("declines.md")
+
+    def work(order):
+        with suppress(names["CardDeclined"], IntentMismatchError, httpx.HTTPError):
+            names["charge"](order, 1990, "expired")
+        names["charge"](order, 1990, "visa")
+
+    def commits(order):
+        return sum(row["order"] == order for row in provider.rows["/charges"])
+
+    check(names, work, provider, commits=commits)
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("address", ["1 High Street", "the moon"])
+def test_the_compensation_recipe_passes_check_http(provider, address):
+    names = recipe("compensation.md")
+    check(names, lambda order: names["fulfil"](order, 1990, address), provider)
+
+
+@pytest.mark.large
+def test_the_batch_recipe_passes_check_http_and_delivers_each_record_once(provider):
+    names = recipe("batches.md")
+
+    def work(batch):
+        names["send_all"](batch, [f"{batch} {each}" for each in "abc"])
+
+    def commits(batch):
+        records = (each.rpartition(" ") for each in provider.delivered)
+        return collections.Counter(letter for owner, _, letter in records if owner == batch)
+
+    check(names, work, provider, commits=commits)
+    assert provider.delivered[:3] == [provider.delivered[0][:-1] + each for each in "abc"]
+
+
+@pytest.mark.large
+def test_the_recurring_recipe_passes_check_http(provider):
+    names = recipe("recurring.md")
+    check(names, lambda customer: names["renew"](customer, date(2026, 3, 1), 900), provider)
+
+
+async def ask_for_refund(names, order):
+    from mcp import Client
+
+    async with Client(names["server"]) as model:
+        return await model.call_tool("refund_order", {"order": order, "cents": 1990})
+
+
+@pytest.mark.large
+def test_the_mcp_recipe_passes_check_http(provider):
+    names = recipe("mcp.md")
+
+    async def work(name):
+        answer = await ask_for_refund(names, int.from_bytes(name.encode()) % (2**53 - 111))
+        assert not answer.is_error
+
+    check(names, work, provider)
+
+
+@pytest.mark.large
+def test_the_mcp_recipe_tells_the_model_whether_the_refund_may_have_happened():
+    async def main():
+        unsent = await ask_for_refund(names, 17)
+        names["client"].base_url = server.url
+        return unsent, await ask_for_refund(names, 17), await ask_for_refund(names, "17")
+
+    with Listener() as closed, FaultServer("commit, reset") as server:
+        names = recipe("mcp.md", url=closed.url)
+        answers = asyncio.run(main())
+    assert [each.is_error for each in answers] == [True] * 3
+    unsent, lost, refused = (each.content[0].text for each in answers)
+    assert "Nothing was sent" in unsent
+    assert "may already have happened" in lost
+    assert (refused, server.commits) == (lost, 1)
+
+
+class FlakyBank:
+    """Commits the first charge and answers 503. It honours a void, and has no lag."""
+
+    def __init__(self):
+        self.cards = []
+
+    def __call__(self, request):
+        self.cards.append(request.content)
+        return httpx.Response(503 if len(self.cards) == 1 else 200, json={"id": "ch"})
+
+    def find(self, held, order, cents, card):
+        return Found("ch") if any(card.encode() in each for each in self.cards) else None
+
+
+@pytest.mark.parametrize(("intent", "charges"), [("{cents} {card}", 1), ("{cents}", 2)])
+def test_a_second_card_is_charged_too_unless_the_card_is_in_the_intent(intent, charges):
+    """The case that names.md gives as the reason for intents."""
+    bank, is_reachable = FlakyBank(), False
+
+    def find(*arguments):
+        return bank.find(*arguments) if is_reachable else 1 / 0
+
+    journal, client = MemoryJournal(), httpx.Client(transport=httpx.MockTransport(bank))
+    watch(client)
+
+    @journal.once("charge-{order}", watched_clients, intent=intent, find=find, void=lambda *_: True)
+    def charge(order, cents, card) -> str:
+        body = {"card": card, "reference": require_attempt().reference}
+        return client.post("http://127.0.0.1/charges", json=body).raise_for_status().json()["id"]
+
+    with pytest.raises(httpx.HTTPStatusError):
+        charge(17, 1990, "visa")
+    is_reachable = True
+    with suppress(IntentMismatchError):
+        charge(17, 1990, "amex")
+    assert len(bank.cards) == charges
+
+
+def run_pytest(*arguments, **options):
+    result = python("-m", "pytest", "-q", "-p", "no:cacheprovider", *arguments, **options)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+@pytest.mark.large
+def test_the_override_recipes_fixture_gives_each_test_an_empty_journal(tmp_path):
+    blocks = BLOCK.findall((ROOT / "docs" / "override.md").read_text())
+    same_user_twice = """
+@pytest.mark.parametrize("turn", [1, 2])
+def test_each_test_starts_afresh(turn):
+    outbox = []
+    welcome("ada", outbox)
+    assert outbox == ["Welcome, ada"]
+"""
+    (tmp_path / "test_welcome.py").write_text("\n".join([*blocks, same_user_twice]))
+    assert "3 passed" in run_pytest(cwd=tmp_path)
+
+
+@pytest.mark.large
+def test_the_order_service_example_passes_its_own_tests():
+    assert "6 passed" in run_pytest(cwd=ROOT / "docs" / "examples" / "order_service")
