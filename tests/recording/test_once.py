@@ -165,7 +165,7 @@ def test_a_return_completes_with_or_without_a_mark_and_is_replayed(once, operati
         (str | None, None, "null"),
         (bool, False, "false"),
         (float, 1.5, "1.5"),
-        (bytes, b"\0\xff", '"0RH"'),
+        (bytes, b"\0\xff", '"0RI"'),
         (Any, {"a": [1, None]}, '{"a":[1,null]}'),
         (dict[str, Any], {"a": [1]}, '{"a":[1]}'),
         (dict[int, str], {1: "a"}, '{"1":"a"}'),
