@@ -1,31 +1,17 @@
 """An exception from a signal handler comes out as it is, and costs the journal no connection."""
 
 import itertools
-import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
+from recovery_evidence.recording._stores.postgres import slots
+from tests.postgres.conftest import waiting_for_a_connection
 from tests.support import time_limit, wait_until
-from tests.support.journals import COMPLETED, Worker, succeed
-
-
-def raise_at(number, error, work):
-    """Raises where CPython can run a handler. Gives what came out, or None past the last point."""
-    points = itertools.count(1)
-
-    def profile(frame, event, argument):
-        is_point = event in ("call", "c_return") and frame.f_code.co_filename != __file__
-        if is_point and next(points) == number:
-            raise error
-
-    try:
-        sys.setprofile(profile)
-        work()
-    except BaseException as came_out:
-        return came_out
-    finally:
-        sys.setprofile(None)
-    return None if next(points) <= number else "nothing"
+from tests.support.interrupts import raise_at_point
+from tests.support.journals import COMPLETED, READY, Worker, succeed
 
 
 @pytest.mark.usefixtures("no_collector")
@@ -34,7 +20,9 @@ def raise_at(number, error, work):
     ("kind", "call"),
     [(TimeoutError, "connect"), (KeyboardInterrupt, "withdraw"), (TimeoutError, "release")],
 )
-def test_an_exception_at_each_point_comes_out_unchanged(postgres, connect, schema, kind, call):
+def test_an_exception_at_each_point_of_a_call_comes_out_unchanged_and_loses_no_connection(
+    postgres, connect, schema, kind, call
+):
     journal, kept = connect(f"{postgres.url}&application_name={schema}"), []
     succeed(journal.operation("done"), "its own answer")
     for number in itertools.count(1):
@@ -42,7 +30,7 @@ def test_an_exception_at_each_point_comes_out_unchanged(postgres, connect, schem
         if call == "connect":
             journal.close()
         work = {"withdraw": operation.withdraw, "release": journal.release}.get(call)
-        if (came_out := raise_at(number, error, work or operation.snapshot)) is None:
+        if (came_out := raise_at_point(number, error, work or operation.snapshot)) is None:
             break
         assert came_out is error
         kept.append(error)  # with its frames, as a retry library would
@@ -64,3 +52,37 @@ def test_a_real_signal_ends_a_wait_for_the_server(postgres, connect, schema):
     worker.attempt.begin_effect()
     worker.end()
     assert journal.operation("a").state is COMPLETED
+
+
+@pytest.mark.usefixtures("no_collector")
+def test_an_exception_at_each_point_of_a_wait_in_line_strands_nobody_behind_it(
+    postgres, connect, monkeypatch
+):
+    monkeypatch.setattr(slots, "_LOOK_AGAIN_SECONDS", 0.02)
+    journal, kept, waited = connect(postgres.url, connections=1), [], []
+    operation = journal.operation("a")
+
+    def hold_until_others_wait(is_held, is_over, connection):
+        """Lets go once the test's own call waits, and a third call waits behind that."""
+        is_held.set()
+        wait_until(lambda: is_over.is_set() or waiting_for_a_connection(journal))
+        behind = threads.submit(lambda: operation.state)
+        wait_until(lambda: is_over.is_set() or waiting_for_a_connection(journal) == 2)
+        waited.append(not is_over.is_set())
+        return behind
+
+    with ThreadPoolExecutor(2) as threads:
+        for number in itertools.count(1):
+            is_held, is_over, error = threading.Event(), threading.Event(), TimeoutError()
+            hold = partial(hold_until_others_wait, is_held, is_over)
+            holder = threads.submit(journal._recorder._store._pool.use, hold)
+            is_held.wait()
+            came_out = raise_at_point(number, error, operation.snapshot)
+            is_over.set()
+            assert holder.result().result() is READY
+            assert waiting_for_a_connection(journal) == 0
+            if came_out is None:
+                break
+            assert came_out is error
+            kept.append(error)  # with its frames, as a retry library would
+    assert sum(waited) > 50

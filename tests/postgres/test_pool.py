@@ -11,7 +11,7 @@ from recovery_evidence.recording import JournalError
 from tests.postgres.conftest import waiting_for_a_connection
 from tests.support import wait_until
 from tests.support.journals import COMPLETED, READY, Worker
-from tests.support.postgres import PostgresServer
+from tests.support.postgres import PgBouncer, PostgresServer
 
 
 def blocked(server):
@@ -154,3 +154,23 @@ def test_a_signal_handler_that_reads_the_journal_during_a_write_gets_its_own_con
     finally:
         signal.signal(signal.SIGUSR1, previous)
     assert (states, journal.operation("a").snapshot().marked) == ([READY], True)
+
+
+def test_a_call_whose_login_hangs_shares_the_connection_that_is_open(
+    postgres, proxy, connect, schema, bound
+):
+    journal, is_hanging = connect(proxy.url), threading.Event()
+    proxy.serve = lambda client: (is_hanging.set(), proxy.closed.wait())
+    with ThreadPoolExecutor() as threads:
+        with marks_stuck(postgres, journal, schema, 1):
+            bound(4.0)
+            read = threads.submit(lambda: journal.operation("other").state)
+            assert is_hanging.wait(30)
+        assert read.result() is READY
+
+
+def test_eight_threads_share_a_pooler_that_lets_two_clients_in(postgres, connect, effects):
+    with PgBouncer(postgres, max_client_conn=2) as bouncer:
+        names = call_from_threads(effects.gated(connect(bouncer.url, prepare=False)), 8, 5)
+        assert "no more connections allowed" in (bouncer.folder / "log").read_text()
+    assert effects.done() == names

@@ -48,7 +48,8 @@ def test_a_pg_upgrade_of_a_promoted_cluster_is_accepted_with_no_quarantine(
         fill(connect(old.url), effects)
         for server in (old, new):
             shut_down_cleanly(server)
-            (server.data / "pg_hba.conf").write_text("local all all trust\nhost all all all md5\n")
+            rules = server.data / "pg_hba.conf"  # pg_upgrade logs in through a socket of its own
+            rules.write_text(f"local all all trust\n{rules.read_text()}")
         programs = ["-b", require_postgres(), "-B", require_postgres()]
         new.run("pg_upgrade", *programs, "-d", old.data, "-D", new.data, "-U", ADMIN, "--no-sync")
         new.start()

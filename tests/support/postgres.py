@@ -197,9 +197,9 @@ class PostgresServer(_Daemon):
 class PgBouncer(_Daemon):
     """In transaction mode, with few server connections, which it hands out in turn."""
 
-    def __init__(self, server):
+    def __init__(self, server, **settings):
         super().__init__()
-        self.server = server
+        self.server, self.settings = server, settings
 
     def set_up(self):
         users = self.write("users", f'"{ADMIN}" "{PASSWORD}"\n')
@@ -215,6 +215,7 @@ class PgBouncer(_Daemon):
             "pool_mode = transaction",
             "default_pool_size = 3",
             "server_round_robin = 1",
+            *(f"{key} = {value}" for key, value in self.settings.items()),
         ]
         self.write("pgbouncer.ini", "\n".join(settings))
 

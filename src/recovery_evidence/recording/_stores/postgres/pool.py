@@ -111,6 +111,8 @@ class Pool:
 
     def _open(self, slots: Slots, slot: Slot, deadline: float) -> None:
         began = time.monotonic()
+        if slots.has_other_than(slot):  # if the login hangs, there is still time to share that one
+            deadline = (began + deadline) / 2
         try:
             slot.connection.open(self._address, deadline)
         except Unreachable as fault:
