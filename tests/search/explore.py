@@ -1,32 +1,92 @@
 """Visit every state that the real state machine can reach, with every interleaving and crash.
 
 Run `python -m tests.search.explore`; `--only` picks casts, and `world.py` has the rules.
-`--diagram` prints the transitions that were seen.
+A new fault is printed with its shortest history. `--diagram` prints the transitions that were seen.
 """
 
 import argparse
 import collections
+import itertools
 
+from tests.search.journal import CURRENT, RELEASED
+from tests.search.releases import DIGESTS
 from tests.search.world import Cast, Rules
 from tests.support.journals import COMPLETED, READY, WITHDRAWN
 
-# The test suite explores these. With nobody on call, a way out has to be one that needs no person.
-CASTS = {
-    "people": Cast(3, operators=2, supervisor=True, administrator=True, untidy_owners=True),
-    "unattended": Cast(3, leases=True, reconcilers=2, lost_writes=True),
-    "untidy": Cast(
-        2, leases=True, reconcilers=1, operators=1, untidy_owners=True, lost_writes=True
-    ),
+# The ways in which a state can break a law.
+DUPLICATE = "repeat an effect"
+WRONGLY_READY = "are ready after an effect"
+WRONGLY_COMPLETED = "are completed without an effect"
+FALSE_SUCCESS = {
+    CURRENT: "let a call succeed without an effect",
+    RELEASED: "let a call of release 0.2.0 succeed without an effect",
 }
-LARGE_CASTS = {"unattended-longer": CASTS["unattended"]._replace(attempts=5)}
+FOREIGN_RESULT = "gave a call the result of another intent"
+UNREADABLE = "have a row that a release cannot read"
+DEAD_END = "have no way out"
+
+PEOPLE = Cast(3, operators=2, supervisor=True, administrator=True, untidy_owners=True)
+# With nobody on call, a way out has to be one that needs no person.
+UNATTENDED = Cast(3, leases=True, reconcilers=2, lost_writes=True)
+ATTENDED = Cast(2, leases=True, reconcilers=1, operators=1)
+UNTIDY = ATTENDED._replace(untidy_owners=True, lost_writes=True)
+# A receipt that follows a void is held for a person, so these owners store none.
+LATE_COMMITS = UNATTENDED._replace(attempts=2, late_commits=True, early_receipts=False)
+AMENDING = ATTENDED._replace(late_commits=True, amendable=True)
+MIXED = ATTENDED._replace(released_owners=True, released_reconcilers=True)
+MIXED_LATE_COMMITS = MIXED._replace(operators=0, late_commits=True)
+RELEASED_OWNERS = MIXED_LATE_COMMITS._replace(released_reconcilers=False)
 # Some transitions follow only a false finding.
-LIARS = CASTS["people"]._replace(attempts=2, operators=1, lying_operators=True)
+LIARS = PEOPLE._replace(attempts=2, operators=1, lying_operators=True)
+
+# The test suite explores these.
+CASTS = {
+    "people": PEOPLE,
+    "unattended": UNATTENDED,
+    "untidy": UNTIDY,
+    "late-commits": LATE_COMMITS,
+    "amending": AMENDING,
+}
+MIXED_CASTS = {
+    "mixed": MIXED,
+    "released-owners": RELEASED_OWNERS,
+    "mixed-late-commits": MIXED_LATE_COMMITS,
+    "mixed-amending": MIXED._replace(operators=0, amendable=True),
+}
+LARGE_CASTS = {
+    "unattended-longer": UNATTENDED._replace(attempts=5),
+    "late-commits-longer": LATE_COMMITS._replace(attempts=3),
+    "amending-longer": LATE_COMMITS._replace(attempts=3, reconcilers=1, amendable=True),
+    "untidy-amending": UNTIDY._replace(late_commits=True, amendable=True),
+    "mixed-untidy": MIXED._replace(untidy_owners=True, lost_writes=True),
+    "released-owners-attended": RELEASED_OWNERS._replace(operators=1),
+    "mixed-late-commits-attended": MIXED_LATE_COMMITS._replace(operators=1),
+}
+
+
+def known_faults(cast):
+    """What workers of release 0.2.0 still cause, since they know of no announcement or amending."""
+    faults = set()
+    if cast.released_owners and not cast.operators:
+        # Its owner's failure after an announcement is late news, which only a person can clear.
+        faults.add(DEAD_END)
+    if cast.late_commits and cast.released_owners:
+        # Its owner returns after a void. If another has claimed by then, that counts as a commit.
+        faults |= {FALSE_SUCCESS[RELEASED], DEAD_END}
+    if cast.late_commits and cast.released_reconcilers:
+        # It voids with no announcement, so an owner of either release may complete afterwards.
+        faults |= {FALSE_SUCCESS[CURRENT], WRONGLY_COMPLETED}
+    if cast.amendable and cast.released_reconcilers:
+        # It asks its hooks, and takes a result, without looking at the record's intent.
+        faults |= {WRONGLY_READY, FOREIGN_RESULT}
+    return faults
 
 
 class Explorer:
     def __init__(self, cast):
         self.rules = Rules(cast)
         self.worlds = {self.rules.first: 0}
+        self.reached_from = [None]  # for each world, the one before it on a shortest way there
         self.parents = collections.defaultdict(list)
 
     def visit(self):
@@ -34,10 +94,11 @@ class Explorer:
         worlds, queue = self.worlds, collections.deque(self.worlds)
         while queue:
             yield (world := queue.popleft())
-            number, moves = worlds[world], set(self.rules.moves(world)) - {None}
+            number, moves = worlds[world], set(self.rules.moves(world)) - {None, world}
             for after in (*moves, *self.rules.losses(world)):
                 if after not in worlds:
                     worlds[after] = len(worlds)
+                    self.reached_from.append(world)
                     queue.append(after)
             for after in moves:  # a lost write is no way out
                 self.parents[worlds[after]].append(number)
@@ -47,13 +108,24 @@ class Explorer:
         return self
 
     def state(self, world):
-        return self.rules.records[world.record].state
+        return self.rules.records[world.row].state
 
-    def repeats_an_effect(self, world):
-        return world.effects > 1
-
-    def is_wrongly_ready_or_completed(self, world):
-        return (self.state(world), world.effects > 0) in ((READY, True), (COMPLETED, False))
+    def faults_of(self, world):
+        """An accepted request counts as an effect. If a void cancels it, a later world shows."""
+        record, effects = self.rules.records[world.row], world.sure_effects()
+        if len(effects) > 1:
+            yield DUPLICATE
+        if record.state is READY and effects:
+            yield WRONGLY_READY
+        if record.state is COMPLETED and record.claim.intent not in map(DIGESTS.get, effects):
+            yield WRONGLY_COMPLETED
+        for intent, release in world.promised:
+            if intent not in effects:
+                yield FALSE_SUCCESS[release]
+        if world.took_foreign_result:
+            yield FOREIGN_RESULT
+        if world.row in self.rules.journal.unreadable:
+            yield UNREADABLE
 
     def dead_ends(self):
         """Held states from which no true statement leads on. Withdrawal does not count."""
@@ -67,20 +139,56 @@ class Explorer:
             w for w, n in self.worlds.items() if n not in free and self.state(w) is not WITHDRAWN
         ]
 
+    def search(self):
+        """Yield each fault with its world. Dead ends come last, since they need every world."""
+        for world in self.visit():
+            for fault in self.faults_of(world):
+                yield fault, world
+        for world in self.dead_ends():
+            yield DEAD_END, world
+
     def faults(self):
-        return {
-            "repeat an effect": list(filter(self.repeats_an_effect, self.worlds)),
-            "are wrongly ready or completed": list(
-                filter(self.is_wrongly_ready_or_completed, self.worlds)
-            ),
-            "have no way out": self.dead_ends(),
-        }
+        """The shortest history of each kind of fault."""
+        nearest = {}
+        for fault, world in self.search():
+            nearest.setdefault(fault, world)
+        return {fault: self.history(world) for fault, world in nearest.items()}
+
+    def history(self, world):
+        """A line for each move on the way to this world, with all that the move changed."""
+        way = [world]
+        while before := self.reached_from[self.worlds[way[0]]]:
+            way.insert(0, before)
+        return "\n".join(itertools.starmap(self.describe_move, itertools.pairwise(way)))
+
+    def describe_move(self, before, after):
+        changes = [
+            f"{field}: {brief(new)}"
+            for field, old, new in zip(after._fields, before, after, strict=True)
+            if old != new and field not in ("row", "fallbacks", "starts")
+        ]
+        if after.row in before.fallbacks:
+            changes.insert(0, f"writes are lost -> {self.state(after).name}")
+        elif after.row != before.row:
+            events = " or ".join(sorted(self.rules.journal.events[before.row, after.row]))
+            changes.insert(0, f"{events} -> {self.state(after).name}")
+        return "    " + "; ".join(changes)
+
+
+def brief(value):
+    """A value without the fields that have their default, and without members that are idle."""
+    if defaults := getattr(value, "_field_defaults", None):
+        fields = value._asdict().items()
+        return " ".join(f"{name}={each!r}" for name, each in fields if each != defaults.get(name))
+    if isinstance(value, tuple):
+        return "[" + ", ".join(filter(None, map(brief, value))) + "]"
+    return str(value)
 
 
 def diagram(explorers):
     transitions = collections.defaultdict(set)
     for explorer in explorers:
-        for states, events in explorer.rules.transitions.items():
+        for states, events in explorer.rules.journal.transitions.items():
             transitions[states] |= events
     lines = [
         f"    {before.name} --> {after.name}: {', '.join(sorted(events))}"
@@ -90,18 +198,17 @@ def diagram(explorers):
 
 
 def report(name, cast):
-    explorer = Explorer(cast).explore()
+    explorer = Explorer(cast)
     faults = explorer.faults()
-    counts = ", ".join(f"{len(worlds)} {label}" for label, worlds in faults.items())
-    print(f"{name}: {len(explorer.worlds):,} states; {counts}", flush=True)
-    for label, worlds in faults.items():
-        for world in worlds[:1]:
-            print(f"  {label}: {world}\n    {explorer.rules.records[world.record]}")
-    return any(faults.values())
+    new_faults = faults.keys() - known_faults(cast)
+    print(f"{name}: {len(explorer.worlds):,} states; {len(new_faults)} kinds of new fault")
+    for fault, history in faults.items():
+        print(f"  Some {fault}" + (f":\n{history}" if fault in new_faults else ", as is known."))
+    return bool(new_faults)
 
 
 if __name__ == "__main__":
-    casts = CASTS | LARGE_CASTS
+    casts = CASTS | MIXED_CASTS | LARGE_CASTS
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=casts, default=list(casts))
     parser.add_argument("--diagram", action="store_true")

@@ -8,11 +8,13 @@ REFUSED = "refused"
 @dataclass(eq=False)
 class Owner:
     lease: str | None  # "over" or "long"
+    intent: str | None = None
     number: int = 0
     marks: int = 0
     clean: bool = True
     read_reference: bool = False
     beyond_voiding: bool = False
+    void_was_asked: bool = False
     voided: bool = False
     workers: list = field(default_factory=list)
     open_marks: list = field(default_factory=list)
@@ -40,14 +42,19 @@ class Model:
     def late(self, owner, *, happened, clean):
         self.happened |= happened
         if self.state not in ("completed", "withdrawn"):
-            cause = "expiry" if self.awaits(owner) else None
+            cause = "expiry" if self.awaits(owner) and not owner.void_was_asked else None
             self.settle(True, clean and self.clean and self.state != "running", cause)
 
     def expire(self):
         if self.state == "running" and self.latest.lease == "over":
             self.settle(self.marked, self.latest.clean and not self.marked, "expiry")
 
-    def start(self, owner):
+    def has_intent(self, intent):
+        return self.latest is None or self.latest.intent == intent
+
+    def start(self, owner, amendable):
+        if not (amendable or self.has_intent(owner.intent)):
+            return REFUSED
         self.expire()
         if self.state != "ready":
             return REFUSED
@@ -66,12 +73,15 @@ class Model:
     def set_receipt(self, owner, text):
         owner.marks += 1
         owner.beyond_voiding = True
-        self.has_own_receipt |= owner is self.latest
+        is_proof = not owner.void_was_asked  # the void may have cancelled what was only accepted
+        self.has_own_receipt |= owner is self.latest and is_proof
         if self.holds(owner):
             self.marked, self.happened, self.receipt = True, True, text
         elif self.state != "completed":
-            self.receipt = text if owner is self.latest and owner.lease else self.receipt or text
-            self.late(owner, happened=True, clean=False)
+            may_replace = self.receipt is None or (owner is self.latest and owner.lease)
+            if is_proof and may_replace and self.has_intent(owner.intent):
+                self.receipt = text
+            self.late(owner, happened=is_proof, clean=False)
 
     def leak(self, owner):
         is_news, owner.clean = owner.clean and owner.lease, False
@@ -79,15 +89,18 @@ class Model:
             self.late(owner, happened=False, clean=False)
 
     def end(self, owner, fails):
-        succeeded = owner.marks > 0 and not fails
+        """REFUSED if the block ends well, but its caller is told that it failed."""
+        is_overruled = owner.marks > 0 and not fails and owner.void_was_asked
+        succeeded = owner.marks > 0 and not (fails or is_overruled)
         if not (self.holds(owner) or self.awaits(owner)):
-            is_void = owner.voided and fails and not owner.beyond_voiding
+            is_void = owner.voided and not owner.beyond_voiding
             if (owner.marks and not is_void) or not owner.clean:
                 self.late(owner, happened=succeeded, clean=owner.clean and not succeeded)
         elif succeeded:
             self.state = "completed"
         else:
             self.settle(owner.marks > 0, owner.clean, "end")
+        return REFUSED if is_overruled else None
 
     def begin_reconciling(self):
         """Whether there is a quarantine left to ask about."""
@@ -95,6 +108,9 @@ class Model:
         if self.state == "quarantined" and self.has_own_receipt:
             self.state = "completed"
         return self.state == "quarantined"
+
+    def ask_void(self):
+        self.latest.void_was_asked = True
 
     def take_answer(self, found, voided):
         if found:
@@ -117,6 +133,12 @@ class Model:
         if self.happened:
             return REFUSED
         return self.settle(False, self.clean if clean is None else clean)
+
+    def correct_receipt(self, text):
+        if self.state != "completed":
+            return REFUSED
+        self.receipt = text
+        return None
 
     def withdraw(self):
         if self.state == "completed":

@@ -31,6 +31,8 @@ LAG = st.sampled_from([0, 0, 0, 1])  # how stale a supervisor's or operator's vi
 MOSTLY = st.sampled_from([True, True, True, False])
 TICK = 0.001
 LEASES = {"over": TICK, "long": 3600, None: None}
+CARD_A, CARD_B = ("sha256:" + digit * 64 for digit in "ab")
+INTENTS = st.sampled_from([CARD_A, CARD_A, CARD_B, None])
 NAMES = map(str, itertools.count())
 
 
@@ -58,6 +60,10 @@ class Journals(RuleBasedStateMachine):
         assert [result == REFUSED for result in results] == [expected == REFUSED] * 2
         return results
 
+    def handles(self, intent, amendable):
+        name = self.operations[0].name
+        return [each.operation(name, intent=intent, amendable=amendable) for each in self.journals]
+
     def owner(self, index):
         return self.owners[index % len(self.owners)]
 
@@ -72,10 +78,20 @@ class Journals(RuleBasedStateMachine):
 
     # The owners.
 
-    @rule(lease=st.sampled_from(["over", "over", "long", None]), reads=MOSTLY, marks=MOSTLY)
-    def start(self, lease, reads, marks):
-        owner = Owner(lease)
-        workers = self.agree(self.model.start(owner), lambda op: Worker(op, lease=LEASES[lease]))
+    @rule(
+        lease=st.sampled_from(["over", "over", "long", None]),
+        intent=INTENTS,
+        amendable=MOSTLY,
+        reads=MOSTLY,
+        marks=MOSTLY,
+    )
+    def start(self, lease, intent, amendable, reads, marks):
+        owner = Owner(lease, intent)
+        workers = self.agree(
+            self.model.start(owner, amendable),
+            lambda operation: Worker(operation, lease=LEASES[lease]),
+            self.handles(intent, amendable),
+        )
         if REFUSED not in workers:
             time.sleep(2 * TICK if lease == "over" else 0)
             owner.workers = workers
@@ -111,7 +127,7 @@ class Journals(RuleBasedStateMachine):
         self.agree(None, lambda mark: mark.refute(), owner.open_marks.pop())
 
     @with_an_owner
-    @rule(index=OWNERS, text=st.sampled_from("ab"))
+    @rule(index=OWNERS, text=st.sampled_from(["r-1", "r-2"]))
     def set_receipt(self, index, text):
         owner = self.owner(index)
         self.model.set_receipt(owner, text)
@@ -125,15 +141,15 @@ class Journals(RuleBasedStateMachine):
         self.agree(None, lambda worker: worker.attempt.report(cleanup=LEAKY), owner.workers)
 
     @with_an_owner
-    @rule(index=OWNERS, fails=MOSTLY)
+    @rule(index=OWNERS, fails=st.booleans())
     def end(self, index, fails):
         owner = self.owners.pop(index % len(self.owners))
         held = self.model.holds(owner)
-        self.model.end(owner, fails)
-        for journal, worker in zip(self.journals, owner.workers, strict=True):
-            error = OSError()
-            worker.end(error if fails else None)
-            if held:
+        errors = {worker: OSError() for worker in owner.workers}
+        expected = self.model.end(owner, fails)
+        self.agree(expected, lambda worker: worker.end(errors[worker] if fails else None), errors)
+        if held:
+            for journal, error in zip(self.journals, errors.values(), strict=True):
                 assert journal.retry_if()(error) is (fails and self.model.state == "ready")
 
     # Reconcilers.
@@ -146,20 +162,26 @@ class Journals(RuleBasedStateMachine):
 
     @rule(
         void=st.sampled_from([True, True, True, False, None]),
-        found=st.sampled_from([None, None, None, "c"]),
+        found=st.sampled_from([None, None, None, "r-3"]),
         mishap=st.sampled_from([None, None, None, None, "error", "overtaken"]),
+        caller=st.none() | st.tuples(INTENTS, st.booleans()),
     )
-    def reconcile(self, void, found, mishap):
+    def reconcile(self, void, found, mishap, caller=None):
+        """`caller` is the intent of the handle that asks, and whether that is amendable."""
         model, expected_calls = self.model, []
-        if model.begin_reconciling():
+        intent, amendable = caller or (None, False)
+        speaks_for_any = intent is None and not amendable
+        if model.begin_reconciling() and (speaks_for_any or model.has_intent(intent)):
             is_voided = void is not None and model.is_voidable and not model.happened
             expected_calls = ["void"] * is_voided + ["find"]
+            if is_voided:
+                model.ask_void()
             was_overtaken = (
                 mishap == "overtaken" and model.resolve(model.number, False, False) != REFUSED
             )
             if mishap != "error" and not was_overtaken:
                 model.take_answer(found, is_voided and void)
-        for operation in self.operations:
+        for operation in self.handles(intent, amendable):
             assert self.ask(operation, void, found, mishap) == expected_calls
 
     @in_state("running", "quarantined")
@@ -167,6 +189,13 @@ class Journals(RuleBasedStateMachine):
     def void_and_find_nothing(self):
         """The usual case has a rule of its own, so that long runs pass through it often."""
         self.reconcile(void=True, found=None, mishap=None)
+
+    @in_state("ready")
+    @rule(intent=INTENTS, void=st.booleans())
+    def outlive_a_lease_and_a_void(self, intent, void):
+        """So has this one, which would otherwise take several lucky steps in a row."""
+        self.start("over", intent, amendable=True, reads=True, marks=True)
+        self.reconcile(void, found=None, mishap=None)
 
     def ask(self, operation, voids, found, mishap):
         calls = []
@@ -228,6 +257,21 @@ class Journals(RuleBasedStateMachine):
         )
 
     @precondition(lambda self: self.model.number)
+    @rule(view=st.none() | LAG, text=st.sampled_from(["r-4", "r-5"]))
+    def correct_receipt(self, view, text):
+        old = self.model.receipt
+        self.act_on_a_view(
+            view,
+            lambda: self.model.correct_receipt(text),
+            lambda op, revision: op.correct_receipt(text, note="", revision=revision),
+        )
+        if old not in (None, self.model.receipt):
+            for operation in self.operations:
+                notes = [note for attempt in operation.history for note in attempt.notes]
+                corrections = [note.text for note in notes if note.event == "receipt_corrected"]
+                assert old in corrections[-1]
+
+    @precondition(lambda self: self.model.number)
     @rule(sure=MOSTLY)
     def withdraw(self, sure):
         if not sure:  # seldom, since little can happen afterwards
@@ -266,6 +310,7 @@ class Journals(RuleBasedStateMachine):
             found = (each.state.value, each.attempt.number if each.attempt else 0, each.receipt)
             assert found == (model.state, model.number, model.receipt)
             assert each.marked is model.marked
+            assert model.has_intent(each.attempt and each.attempt.intent)
             is_leased = model.state == "running" and model.latest.lease is not None
             assert (each.lease_ends_at is not None) is is_leased
         self.check_revisions(history, [each.revision for each in snapshots])
@@ -279,7 +324,7 @@ class Journals(RuleBasedStateMachine):
             self.views.append((history, revisions))
 
 
-def test_every_journal_follows_the_model(durable, caplog):
+def test_memory_and_durable_journals_follow_an_independent_model_at_every_step(durable, caplog):
     caplog.set_level("CRITICAL", "recovery_evidence")  # or a failure drowns in warnings
     options = settings(stateful_step_count=50)
     run_state_machine_as_test(lambda: Journals(durable), settings=options)

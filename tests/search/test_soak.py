@@ -11,7 +11,9 @@ from tests.support import python
     ],
     ids=["supervised", "unattended"],
 )
-def test_a_short_soak_repeats_no_effect_and_leaves_nothing_held(seed, mode, must_occur):
+def test_killing_workers_at_random_repeats_no_effect_and_leaves_nothing_held(
+    seed, mode, must_occur
+):
     options = ["--seed", seed, "--cases", 150, "--seconds", 120, *mode]
     result = python("-m", "tests.search.soak", *options)
     assert result.returncode == 0, result.stdout + result.stderr

@@ -1,23 +1,14 @@
 """One operation's world: who can do what next, with the real state machine as its journal.
 
 The world counts effects itself. Everyone keeps their promises, and anyone can die at any step.
-Looking and acting are separate steps, so everyone can act on a stale view.
+Looking and acting are separate steps, so everyone can act on a stale view. The code that drives
+the machine, such as `once` and `reconcile`, does not run here: these rules stand in for it.
 """
 
-import collections
-import math
-from functools import cache
 from typing import NamedTuple
 
-from recovery_evidence import InterruptionKind
-from recovery_evidence.recording import AttemptRefusedError, StateConflictError
-from recovery_evidence.recording._core import machine, syncing
-from recovery_evidence.recording._core.model import Claim, Ending
-from tests.support import CLEAN, LEAKY
-from tests.support.journals import QUARANTINED, RUNNING
-
-NAME = "op"
-FACTS = (LEAKY, CLEAN)
+from tests.search.journal import CURRENT, RELEASED, Journal
+from tests.support.journals import COMPLETED, QUARANTINED, RUNNING
 
 
 class Cast(NamedTuple):
@@ -30,37 +21,69 @@ class Cast(NamedTuple):
     operators: int = 0
     supervisor: bool = False
     administrator: bool = False
-    """Someone withdraws the operation, or says that the journal was restored."""
+    """Someone withdraws the operation, corrects its receipt, or restores the journal."""
     untidy_owners: bool = False
     """They may send no reference, fail to clean up, and report marks that were never granted."""
+    early_receipts: bool = True
+    """An owner may store its receipt before it ends."""
     lost_writes: bool = False
     """The journal can fall back as far as its last synced write, while everyone else lives on."""
+    late_commits: bool = False
+    """The provider may accept a request now, and commit it later unless a void cancels it."""
+    amendable: bool = False
+    """Calls come with two intents, and the hooks of one see no effect of the other."""
+    released_owners: bool = False
+    """Each attempt may be run by release 0.2.0."""
+    released_reconcilers: bool = False
+    """So may each reconciliation, and each finding of an operator."""
+
+    # Each of these breaks a promise, or takes a guard out of the code that drives the machine.
     lying_operators: bool = False
     ignored_revisions: bool = False
+    hooks_ignore_intent: bool = False
+    results_ignore_intent: bool = False
 
 
 # A worker's phase. An ARMED one has a standing mark, and its request can commit at any moment.
+# An ANSWERED one has heard that its request was committed, or accepted.
 # A LEAKING one has lowered its cleanup facts, and left its request to whatever it leaked.
-IDLE, CLAIMED, ARMED, DONE, LEAKING = range(5)
+IDLE, CLAIMED, ARMED, ANSWERED, LEAKING = "idle", "claimed", "armed", "answered", "leaking"
 # What its request carries.
-NO_REFERENCE, REFERENCE, VOID_REFERENCE = range(3)
+NO_REFERENCE, REFERENCE, VOID_REFERENCE = "no reference", "reference", "void reference"
 # A reconciler's next step.
-LOOK, VOID, FIND, WRITE = range(4)
+LOOK, VOID, FIND, WRITE = "look", "void", "find", "write"
 STALE = -1
-# A request on its way is known by its attempt's token, or by one of these.
+# A request is known by its attempt's token, or by one of these.
 UNVOIDABLE, LEAKED = 0, -1
 
 
 class Worker(NamedTuple):
-    phase: int = IDLE
+    phase: str = IDLE
+    release: int = CURRENT
     token: int = 0
     number: int = 0
-    carries: int = NO_REFERENCE
+    intent: str = ""
+    carries: str = NO_REFERENCE
     mark_stands: bool = False
+
+    def request(self, is_accepted):
+        token = self.token if self.carries == REFERENCE else UNVOIDABLE
+        return Request(token, self.intent, is_accepted)
+
+
+class Request(NamedTuple):
+    """A request that has not committed, and whose sender no longer waits for an answer."""
+
+    token: int
+    intent: str
+    is_accepted: bool = False
+    """It is sure to commit, unless a void cancels it. Any other request may also get lost."""
 
 
 class Reconciler(NamedTuple):
-    next_step: int = LOOK
+    next_step: str = LOOK
+    release: int = CURRENT
+    intent: str = ""
     token: int = 0
     voided: bool = False
     found: bool = False
@@ -72,46 +95,40 @@ RESTING, AWAY, NO_FINDING = Worker(), Reconciler(), ()
 
 
 class World(NamedTuple):
-    record: int  # an index into Rules.records
-    fallbacks: tuple  # the records from the last synced one on, less the current one
-    starts: int
-    effects: int
-    on_their_way: tuple  # requests whose sender no longer waits for them
-    workers: tuple
     reconcilers: tuple
     operators: tuple  # each NO_FINDING, or (attempt, committed, clean)
-    supervisor: int  # the running attempt that it saw, or 0
+    workers: tuple = (RESTING, RESTING)
+    supervisor: int = 0  # the running attempt that it saw, or 0
+    row: int = 0  # an index into the journal
+    fallbacks: tuple = ()  # the rows from the last synced one on, less the current one
+    starts: int = 0
+    intents: str = "A"  # those that calls have come with so far
+    requests: tuple = ()
+    effects: tuple = ()  # the intent of each commit
+    promised: tuple = ()  # (intent, release) of each call that succeeded ahead of its commit
+    took_foreign_result: bool = False
 
+    def with_request(self, request):
+        return self._replace(requests=alike(*self.requests, request))
 
-def claim(token, number, leases=False):
-    return Claim(NAME, number, None, None, token, lease_seconds=1 if leases else None)
+    def with_effect(self, intent):
+        promised = tuple(each for each in self.promised if each[0] != intent)
+        return self._replace(effects=alike(*self.effects, intent), promised=promised)
 
+    def with_success(self, intent, release):
+        if intent in self.effects:
+            return self
+        return self._replace(promised=alike(*{*self.promised, (intent, release)}))
 
-def end(record, owner, raised, mark_stands, clean, voidable, returned):
-    kind = InterruptionKind.ERROR
-    ending = Ending(raised, mark_stands, FACTS[clean], kind, voidable=voidable, returned=returned)
-    return machine.end(record, claim(*owner), ending)
+    def with_result(self, intent, receipt):
+        return self if receipt in (None, intent) else self._replace(took_foreign_result=True)
 
+    def has_leak(self):
+        return any(request.token == LEAKED for request in self.requests)
 
-STEPS = {
-    "start": lambda record, token, leases: machine.start(record, claim(token, 1, leases), 0),
-    "mark": lambda record, owner, voidable: machine.mark(record, claim(*owner), voidable),
-    "count mark": lambda record, owner: machine.count_mark(record, claim(*owner)),
-    "receipt": lambda record, owner: machine.set_receipt(record, claim(*owner), "receipt"),
-    "lower": lambda record, owner: machine.lower_facts(record, claim(*owner), LEAKY),
-    "end": end,
-    "expire": lambda record: machine.expire(record, math.inf),
-    "use receipt": lambda record: machine.complete_by_receipt(record),
-    "answer": lambda record, found, voided: machine.take_answer(record, found, None, voided),
-    "recover": lambda record, n, kind, clean: machine.recover(
-        record, NAME, n, kind, FACTS[clean], ""
-    ),
-    "resolve": lambda record, n, committed, clean: machine.resolve(
-        record, NAME, n, committed, "", CLEAN if clean else None, None
-    ),
-    "withdraw": lambda record: machine.withdraw(record, NAME),
-    "restore": lambda record: machine.restore(record),
-}
+    def sure_effects(self):
+        """The intent of each effect that has happened, or that the provider has accepted."""
+        return self.effects + tuple(each.intent for each in self.requests if each.is_accepted)
 
 
 def alike(*members):
@@ -126,49 +143,31 @@ def each_with_others(members):
 class Rules:
     def __init__(self, cast):
         self.cast = cast
-        self.records = [machine.NEW]
-        self.indexes = {machine.NEW: 0}
-        self.transitions = collections.defaultdict(set)
-        self.step = cache(self.step)
-        reconcilers, operators = (AWAY,) * cast.reconcilers, (NO_FINDING,) * cast.operators
-        self.first = World(0, (), 0, 0, (), (RESTING, RESTING), reconcilers, operators, 0)
+        self.journal = Journal(is_mixed=cast.released_owners or cast.released_reconcilers)
+        self.records = self.journal.records
+        self.owner_releases = (CURRENT, RELEASED)[: 1 + cast.released_owners]
+        self.reconciler_releases = (CURRENT, RELEASED)[: 1 + cast.released_reconcilers]
+        self.first = World((AWAY,) * cast.reconcilers, (NO_FINDING,) * cast.operators)
 
     # The journal.
 
-    def step(self, index, name, *arguments):
-        """None for a refusal. Otherwise the next record, and if it was written, whether synced."""
-        before = self.records[index]
-        try:
-            after, event = STEPS[name](before, *arguments)
-        except (AttemptRefusedError, StateConflictError):
-            return None
-        if event is None:
-            return index, None
-        if after.state is not before.state:
-            self.transitions[before.state, after.state].add(event.name)
-        if after not in self.indexes:
-            self.indexes[after] = len(self.records)
-            self.records.append(after)
-        # A restore shuts the journal until a synced write of its own.
-        can_be_lost = self.cast.lost_writes and name != "restore"
-        return self.indexes[after], not can_be_lost or syncing.must_sync(before, event)
-
-    def write(self, world, *step):
+    def write(self, world, release, *step):
         """The world after a step of the machine, or None if it was refused."""
-        if (result := self.step(world.record, *step)) is None:
+        if (result := self.journal.step(world.row, release, *step)) is None:
             return None
-        record, synced = result
+        row, synced = result
         if synced is None:
             return world
+        can_be_lost = self.cast.lost_writes and not synced
         return self.move_journal(
-            world, record, () if synced else (*world.fallbacks, world.record), 1
+            world, row, (*world.fallbacks, world.row) if can_be_lost else (), 1
         )
 
-    def move_journal(self, world, record, fallbacks, writes):
+    def move_journal(self, world, row, fallbacks, writes):
         reconcilers = world.reconcilers
         if any(me != AWAY for me in reconcilers) and not self.cast.ignored_revisions:
             reconcilers = alike(*(self.aged(me, writes, len(fallbacks)) for me in reconcilers))
-        return world._replace(record=record, fallbacks=fallbacks, reconcilers=reconcilers)
+        return world._replace(row=row, fallbacks=fallbacks, reconcilers=reconcilers)
 
     @staticmethod
     def aged(me, writes, most):
@@ -177,11 +176,13 @@ class Rules:
         if 0 <= me.writes_since + writes <= most:  # a loss can bring its revision back
             return me._replace(writes_since=me.writes_since + writes)
         # Its answer will be thrown away, but a void still reaches the provider.
-        return me._replace(writes_since=STALE) if me.next_step == VOID else AWAY
+        return (
+            Reconciler(VOID, token=me.token, writes_since=STALE) if me.next_step == VOID else AWAY
+        )
 
     def losses(self, world):
-        for n, record in enumerate(world.fallbacks):
-            yield self.move_journal(world, record, world.fallbacks[:n], n - len(world.fallbacks))
+        for n, row in enumerate(world.fallbacks):
+            yield self.move_journal(world, row, world.fallbacks[:n], n - len(world.fallbacks))
 
     # Each member's moves are pairs: the world, or None after a refusal, and what it then is.
 
@@ -189,76 +190,110 @@ class Rules:
         if me.phase == IDLE:
             yield from self.entries(world)
             return
-        owner = me.token, me.number
-        for after in self.departures(world, me):
+        owner = me.token, me.number, me.intent, self.cast.leases
+        can_commit = me.phase == ARMED and me.carries != VOID_REFERENCE
+        for after in self.departures(world, me, owner):
             yield after, RESTING
-            if me.phase == ARMED and me.carries != VOID_REFERENCE and after is not None:
-                request = me.token if me.carries == REFERENCE else UNVOIDABLE
-                yield after._replace(on_their_way=alike(*after.on_their_way, request)), RESTING
+            if can_commit:
+                yield after.with_request(me.request(is_accepted=False)), RESTING
+        if can_commit:
+            yield world.with_effect(me.intent), me._replace(phase=ANSWERED)
+            if self.cast.late_commits:
+                yield world.with_request(me.request(is_accepted=True)), me._replace(phase=ANSWERED)
         if me.phase == CLAIMED:
             for carries in {me.carries, NO_REFERENCE} if self.cast.untidy_owners else {me.carries}:
-                marked = self.write(world, "mark", owner, carries != NO_REFERENCE)
+                marked = self.write(world, me.release, "mark", owner, carries != NO_REFERENCE)
                 yield marked, me._replace(phase=ARMED, carries=carries, mark_stands=True)
         elif me.phase == ARMED:
-            if me.carries != VOID_REFERENCE:
-                yield world._replace(effects=world.effects + 1), me._replace(phase=DONE)
             yield world, me._replace(phase=CLAIMED, mark_stands=False)  # the mark is refuted
-        elif me.phase == DONE:
-            yield self.write(world, "receipt", owner), me._replace(carries=NO_REFERENCE)
+        elif me.phase == ANSWERED and self.cast.early_receipts:
+            stored = self.write(world, me.release, "set_receipt", owner)
+            yield stored, me._replace(carries=NO_REFERENCE)
         if self.cast.untidy_owners and me.phase in (CLAIMED, ARMED):
             yield from self.untidy_moves(world, me, owner)
 
     def entries(self, world):
-        token = world.starts + 1
-        if token <= self.cast.attempts:
-            after = self.write(world, "start", token, self.cast.leases)
-            if after is not None:
-                number = self.records[after.record].claim.number
-                carries = REFERENCE if self.cast.reconcilers else NO_REFERENCE
-                yield after._replace(starts=token), Worker(CLAIMED, token, number, carries)
+        cast, token = self.cast, world.starts + 1
+        carries = REFERENCE if cast.reconcilers else NO_REFERENCE
+        # The two intents are alike, so the first call may as well have A.
+        for intent in "AB" if cast.amendable and world.starts else "A":
+            for release in self.owner_releases:
+                call = (token, 1, intent, cast.leases), cast.amendable and release == CURRENT
+                receipt = self.journal.ask(world.row, release, "replayed", *call)
+                yield world.with_result(intent, receipt), RESTING
+                if token <= cast.attempts and (after := self.write(world, release, "start", *call)):
+                    number = self.records[after.row].claim.number
+                    intents = "AB" if intent == "B" else world.intents
+                    me = Worker(CLAIMED, release, token, number, intent, carries)
+                    yield after._replace(starts=token, intents=intents), me
 
-    def departures(self, world, me):
+    def departures(self, world, me, owner):
         """A crash, and each way in which the block can end."""
         yield world
-        owner, voidable = (me.token, me.number), me.carries != NO_REFERENCE
-        is_fenced = not machine.holds(self.records[world.record], claim(*owner))
+        is_fenced = not self.journal.ask(world.row, me.release, "holds", owner)
         for clean in {me.phase != LEAKING, me.phase != LEAKING and not self.cast.untidy_owners}:
-            facts = me.mark_stands, clean, voidable
-            yield self.write(world, "end", owner, True, *facts, False)
-            if me.phase == DONE or not me.mark_stands:  # it did its effect, or never meant to
-                yield self.write(world, "end", owner, False, *facts, False)
+            facts = me.mark_stands, clean, me.carries != NO_REFERENCE
+            yield self.end(world, me, owner, True, *facts, False)
+            if me.phase == ANSWERED or not me.mark_stands:  # it did its effect, or never meant to
+                yield self.end(world, me, owner, False, *facts, False)
             # Under `once`, a holder that returns with no mark says that no effect was needed.
-            if me.phase == DONE or (is_fenced and not me.mark_stands):
-                yield self.write(world, "end", owner, False, *facts, True)
+            if me.phase == ANSWERED or (is_fenced and not me.mark_stands):
+                yield self.end(world, me, owner, False, *facts, True)
+
+    def end(self, world, me, owner, raised, *known):
+        after = self.write(world, me.release, "end", owner, raised, *known)
+        if raised or me.phase != ANSWERED:
+            return after
+        is_overruled = me.release == CURRENT and self.journal.ask(
+            after.row, CURRENT, "overrules", owner, raised, *known
+        )
+        return after if is_overruled else after.with_success(me.intent, me.release)
 
     def untidy_moves(self, world, me, owner):
         if me.phase == CLAIMED:
-            yield self.write(world, "count mark", owner), me._replace(carries=NO_REFERENCE)
+            counted = self.write(world, me.release, "count_mark", owner)
+            yield counted, me._replace(carries=NO_REFERENCE)
         if self.cast.leases:
-            after, record = self.write(world, "lower", owner), self.records[world.record]
+            after = self.write(world, me.release, "lower_facts", owner)
             # What it leaks can act, unless its lease's promise has already been relied on.
-            is_awaited = me.phase == ARMED and record.held_by == "expiry"
+            record = self.records[world.row]
+            is_awaited = me.phase == ARMED and record.state is QUARANTINED
             if (record.state is RUNNING or is_awaited) and record.claim.token == me.token:
-                after = after._replace(on_their_way=alike(*after.on_their_way, LEAKED))
-            if me.phase == CLAIMED or LEAKED in after.on_their_way or me.carries == VOID_REFERENCE:
+                after = after.with_request(Request(LEAKED, me.intent))
+            if me.phase == CLAIMED or after.has_leak() or me.carries == VOID_REFERENCE:
                 yield after, me._replace(phase=LEAKING)
 
     def reconciler_moves(self, world, me):
-        record = self.records[world.record]
         if me.next_step == LOOK:
-            if record.state is QUARANTINED:
-                yield world, Reconciler(FIND)  # it has no `void`, or that says False
-                if machine.may_void(record):
-                    yield world, Reconciler(VOID, record.claim.token)
+            for release in self.reconciler_releases:
+                for intent in world.intents:
+                    yield from self.looks(world, Reconciler(FIND, release, intent))
             return
         yield world, AWAY
         if me.next_step == VOID:
             after = me._replace(next_step=FIND, token=0, voided=True)
             yield self.void(world, me.token), AWAY if me.writes_since == STALE else after
         elif me.next_step == FIND:
-            yield world, me._replace(next_step=WRITE, found=world.effects > 0)
+            yield world, me._replace(next_step=WRITE, found=me.intent in world.effects)
         elif me.writes_since == 0:
-            yield self.write(world, "answer", me.found, me.voided), AWAY
+            receipt = me.intent if me.found else None
+            yield self.write(world, me.release, "take_answer", receipt, me.voided), AWAY
+
+    def looks(self, world, me):
+        """A call that failed or was refused, at any earlier time, now reads the record."""
+        cast, record = self.cast, self.records[world.row]
+        # Release 0.2.0 knows of no change of intent, and so does not check for one.
+        is_mine = me.release == RELEASED or self.journal.ask(
+            world.row, CURRENT, "has_intent", me.intent
+        )
+        if record.state is COMPLETED and (is_mine or cast.results_ignore_intent):
+            yield world.with_result(me.intent, record.receipt), AWAY
+        if record.state is QUARANTINED and (is_mine or cast.hooks_ignore_intent):
+            yield world, me  # it has no `void`, or that says False
+            if self.journal.ask(world.row, me.release, "may_void"):
+                if me.release == CURRENT:
+                    world = self.write(world, CURRENT, "announce_void")
+                yield world, me._replace(next_step=VOID, token=record.claim.token)
 
     @staticmethod
     def void(world, token):
@@ -268,16 +303,17 @@ class Rules:
             else me
             for me in world.workers
         )
-        requests = tuple(request for request in world.on_their_way if request != token)
-        return world._replace(workers=alike(*workers), on_their_way=requests)
+        requests = tuple(request for request in world.requests if request.token != token)
+        return world._replace(workers=alike(*workers), requests=requests)
 
     def operator_moves(self, world, finding):
-        record = self.records[world.record]
+        record = self.records[world.row]
         if finding != NO_FINDING:
             yield world, NO_FINDING
-            yield self.write(world, "resolve", *finding), NO_FINDING
+            for release in self.reconciler_releases:
+                yield self.write(world, release, "resolve", *finding), NO_FINDING
         elif record.state is QUARANTINED:
-            can_act = world.on_their_way or any(me.phase == ARMED for me in world.workers)
+            can_act = world.requests or any(me.phase == ARMED for me in world.workers)
             if world.effects:
                 yield world, (record.claim.number, True, False)
             if not (world.effects or can_act) or self.cast.lying_operators:
@@ -286,15 +322,15 @@ class Rules:
 
     def supervisor_moves(self, world):
         """It may take a live owner for dead. Fencing has to make even that harmless."""
-        record = self.records[world.record]
+        record = self.records[world.row]
         if not world.supervisor:
             if record.state is RUNNING:
                 yield world, record.claim.number
             return
         yield world, 0
-        for kind in (InterruptionKind.PROCESS_EXIT, InterruptionKind.UNKNOWN):
-            for clean in {False, LEAKED not in world.on_their_way}:
-                yield self.write(world, "recover", world.supervisor, kind, clean), 0
+        for kind in ("PROCESS_EXIT", "UNKNOWN"):
+            for clean in {False, not world.has_leak()}:
+                yield self.write(world, CURRENT, "recover", world.supervisor, kind, clean), 0
 
     def moves(self, world):
         """Every next world, apart from `losses`."""
@@ -311,13 +347,16 @@ class Rules:
         if self.cast.supervisor:
             for after, seen in self.supervisor_moves(world):
                 yield after and after._replace(supervisor=seen)
-        for _, others in each_with_others(world.on_their_way):
-            yield world._replace(on_their_way=others)  # it is lost
-            yield world._replace(on_their_way=others, effects=world.effects + 1)
-        if self.cast.leases:
-            yield self.write(world, "expire")
-        if self.cast.reconcilers:
-            yield self.write(world, "use receipt")
+        for request, others in each_with_others(world.requests):
+            yield world._replace(requests=others).with_effect(request.intent)
+            if not request.is_accepted:
+                yield world._replace(requests=others)  # it is lost
+        for release in range(len(self.journal.releases)) if self.cast.leases else ():
+            yield self.write(world, release, "expire")
+        for release in self.reconciler_releases if self.cast.reconcilers else ():
+            yield self.write(world, release, "complete_by_receipt")
         if self.cast.administrator:
-            yield self.write(world, "withdraw")
-            yield self.write(world, "restore")
+            yield self.write(world, CURRENT, "withdraw")
+            yield self.write(world, CURRENT, "restore")
+            for intent in world.effects:
+                yield self.write(world, CURRENT, "correct_receipt", intent)
