@@ -3,15 +3,15 @@
 import pytest
 
 from recovery_evidence import Cause, InterruptionKind, TerminalCategory
-from recovery_evidence._bounds import MAX_ATTEMPTS
-from recovery_evidence.recording import AttemptRefusedError, StateConflictError
+from recovery_evidence._bounds import MAX_ATTEMPTS, MAX_VOIDED_OWNERS
+from recovery_evidence.recording import AttemptRefusedError, IntentMismatchError, StateConflictError
 from recovery_evidence.recording._core import machine
 from recovery_evidence.recording._core.model import Claim, Ending, Event, Record, Stored
 from recovery_evidence.recording._core.syncing import must_sync
 from tests.support import BEFORE, CLEAN, LEAKY, MAYBE, NO_FACTS, make_evidence
 from tests.support.journals import COMPLETED, QUARANTINED, READY, RUNNING, WITHDRAWN
 
-UNKNOWN, ERROR = InterruptionKind.UNKNOWN, InterruptionKind.ERROR
+UNKNOWN, ERROR, TIMEOUT = InterruptionKind.UNKNOWN, InterruptionKind.ERROR, InterruptionKind.TIMEOUT
 CATEGORY = TerminalCategory.COMPLETED
 CAUSES = (Cause(name="OSError"),)
 FIRST = Claim(
@@ -30,7 +30,7 @@ DOUBT = evidence(effect=MAYBE, causes=CAUSES)
 FAILED = MARKED._replace(state=QUARANTINED, evidence=DOUBT, held_by="end")
 
 
-def test_the_last_attempt_starts_and_the_next_is_refused():
+def test_the_last_allowed_attempt_starts_and_one_more_is_refused():
     before = Record(READY, FIRST._replace(number=MAX_ATTEMPTS - 1))
     assert machine.start(before, FIRST, 0)[0].claim.number == MAX_ATTEMPTS
     with pytest.raises(AttemptRefusedError, match=f"all {MAX_ATTEMPTS} attempts") as refusal:
@@ -39,18 +39,22 @@ def test_the_last_attempt_starts_and_the_next_is_refused():
 
 
 @pytest.mark.parametrize("name", Event.__annotations__["name"].__args__)
-def test_only_a_write_whose_loss_is_harmless_goes_unsynced(name):
+def test_an_event_goes_unsynced_only_if_losing_it_is_harmless(name):
     harmless = name in ("started", "ended_without_effect", "restored")
     assert must_sync(CLAIMED, Event(name)) is (not harmless)
-    assert must_sync(MARKED, Event(name)) is (not harmless and name != "completed")
+    assert must_sync(MARKED, Event(name)) is (not harmless)
+    # A mark keeps a lost completion from running again, unless an expiry and a void can follow.
+    without_lease = MARKED._replace(claim=FIRST._replace(lease_seconds=None))
+    for record in (MARKED._replace(voidable=False), without_lease):
+        assert must_sync(record, Event(name)) is (not harmless and name != "completed")
 
 
-def test_the_recipe_of_a_reference_never_changes():
+def test_an_attempts_reference_is_computed_as_in_earlier_releases():
     # The start of what `printf 22:2:op | sha256sum` prints.
     assert SECOND.reference() == "1a4711faa1b980d92a9459ca6cc2abfc"
 
 
-def test_a_revision_differs_between_two_histories_of_one_length():
+def test_two_histories_of_equal_length_have_different_revisions():
     assert Stored(CLAIMED, 1, step_id=5).revision != Stored(CLAIMED, 1, step_id=6).revision
 
 
@@ -58,12 +62,12 @@ def test_an_attempts_age_counts_from_its_claim():
     assert Stored(CLAIMED, claimed_at=100.0, changed_at=101.0, read_at=103.0).age_seconds == 3
 
 
-def test_a_lease_is_over_at_its_very_end():
+def test_a_lease_expires_exactly_when_its_seconds_have_passed():
     assert machine.expire(CLAIMED, 59.9) == (CLAIMED, None)
     assert machine.expire(CLAIMED, 60)[0].state is READY
 
 
-def test_a_name_that_a_restore_may_have_lost_is_held_with_nothing_known():
+def test_an_unknown_name_in_a_restored_journal_is_quarantined_with_no_facts():
     nothing = make_evidence(kind=UNKNOWN, effect=MAYBE, cleanup=NO_FACTS)
     assert Record(QUARANTINED, evidence=nothing) == machine.MAYBE_LOST
 
@@ -77,31 +81,31 @@ def test_a_name_that_a_restore_may_have_lost_is_held_with_nothing_known():
         (machine.MAYBE_LOST, FIRST, "'op' is unknown, and the restored journal"),
     ],
 )
-def test_a_refused_entry_names_the_operation_and_the_cause(record, claim, message):
+def test_a_refused_start_names_the_operation_and_the_cause(record, claim, message):
     with pytest.raises(AttemptRefusedError, match=message) as refusal:
         machine.start(record, claim, 5)
     assert refusal.value.operation == "op"
 
 
-def test_a_refused_mark_names_the_operation():
+def test_a_fenced_owners_mark_is_refused_with_the_operations_name():
     with pytest.raises(AttemptRefusedError, match="attempt 1 of 'op' was fenced") as refusal:
         machine.mark(FAILED, FIRST, voidable=True)
     assert refusal.value.operation == "op"
 
 
 @pytest.mark.parametrize("before", [CLAIMED, MARKED])
-def test_a_mark_that_was_never_granted_cannot_be_voided(before):
+def test_counting_a_mark_that_was_never_granted_makes_the_attempt_unvoidable(before):
     after = MARKED._replace(voidable=False)
     assert machine.count_mark(before, FIRST) == (after, Event("marked"))
 
 
 @pytest.mark.parametrize("before", [CLAIMED, MARKED])
-def test_a_receipt_is_a_mark_that_cannot_be_voided(before):
+def test_storing_a_receipt_marks_the_attempt_and_makes_it_unvoidable(before):
     after = Record(RUNNING, FIRST, True, True, "r", has_own_receipt=True, voidable=False)
     assert machine.set_receipt(before, FIRST, "r") == (after, Event("receipt", "r"))
 
 
-def test_a_fenced_owners_lowered_fact_holds_the_operation_but_claims_no_effect():
+def test_a_fenced_owners_failed_cleanup_quarantines_but_claims_no_effect():
     after, event = machine.lower_facts(Record(READY, SECOND), FIRST, LEAKY)
     news = evidence(SECOND, kind=UNKNOWN, effect=BEFORE, cleanup=LEAKY)
     assert after == Record(QUARANTINED, SECOND, evidence=news)
@@ -116,11 +120,11 @@ def test_a_fenced_owners_lowered_fact_holds_the_operation_but_claims_no_effect()
         FAILED,
     ],
 )
-def test_a_receipt_completes_only_its_own_attempts_quarantine(record):
+def test_a_stored_receipt_completes_only_a_quarantine_of_the_attempt_that_stored_it(record):
     assert machine.complete_by_receipt(record) == (record, None)
 
 
-def test_each_way_out_without_a_person_leaves_its_reason_in_the_history():
+def test_a_quarantine_that_ends_without_a_person_records_the_reason():
     done = Record(COMPLETED, FIRST, True, True, "r", DOUBT)
     with_receipt = FAILED._replace(receipt="r", has_own_receipt=True)
     by_receipt = Event("resolved_committed", "the attempt stored its receipt", DOUBT)
@@ -170,19 +174,19 @@ def test_each_way_out_without_a_person_leaves_its_reason_in_the_history():
     ],
     ids=lambda value: value.name if isinstance(value, Event) else "",
 )
-def test_each_end_stores_all_that_its_owner_knew(before, ending, after, event):
+def test_an_attempts_end_stores_its_result_evidence_and_category(before, ending, after, event):
     step = machine.end(before, FIRST, ending._replace(category=CATEGORY))
     assert step == (after, event._replace(category=CATEGORY))
 
 
-def test_only_the_holder_succeeds_by_returning_with_no_mark():
+def test_a_return_without_a_mark_completes_only_while_the_owner_holds_its_attempt():
     returned = Ending(False, False, returned=True)
     assert machine.end(CLAIMED, FIRST, returned)[0].state is COMPLETED
     expired, _ = machine.expire(MARKED, 60)
     assert machine.end(expired, FIRST, returned)[0].state is READY
 
 
-def test_a_receipt_that_only_the_record_knows_of_counts_as_an_effect():
+def test_a_forked_childs_receipt_counts_as_an_effect_when_the_parent_ends():
     from_a_child = MARKED._replace(known_committed=True)
     assert machine.end(from_a_child, FIRST, Ending(False, False))[0].state is COMPLETED
     for ending in (Ending(True, False), Ending(False, False, doubted=True)):
@@ -193,7 +197,7 @@ def test_a_receipt_that_only_the_record_knows_of_counts_as_an_effect():
     ("before", "known"),
     [(MARKED, {"kind": UNKNOWN}), (FAILED, {"kind": ERROR, "causes": CAUSES})],
 )
-def test_a_restore_keeps_the_kind_and_causes_but_no_fact_and_no_way_to_void(before, known):
+def test_a_restore_keeps_kind_and_causes_but_drops_cleanup_facts_and_voidability(before, known):
     weakest = evidence(effect=MAYBE, cleanup=NO_FACTS, **known)
     after = Record(QUARANTINED, FIRST, marked=True, evidence=weakest)
     assert machine.restore(before) == (after, Event("restored", evidence=weakest))
@@ -202,23 +206,23 @@ def test_a_restore_keeps_the_kind_and_causes_but_no_fact_and_no_way_to_void(befo
 @pytest.mark.parametrize(
     "record", [machine.NEW, Record(COMPLETED, FIRST), Record(WITHDRAWN, FIRST)]
 )
-def test_a_restore_leaves_what_is_final_or_unknown(record):
+def test_a_restore_leaves_final_and_unknown_operations_unchanged(record):
     assert machine.restore(record) == (record, None)
 
 
-def test_a_refused_finding_says_what_the_operation_is():
+def test_a_refused_resolve_or_recover_reports_the_operations_state():
     with pytest.raises(StateConflictError, match="'op' is running at attempt 1, not quarantined"):
         machine.resolve(CLAIMED, "op", 1, True, "note", None, None)
     with pytest.raises(StateConflictError, match="'op' has no recorded attempt"):
         machine.recover(machine.NEW, "op", 1, ERROR, CLEAN, "note")
 
 
-def test_an_owner_without_a_receipt_of_its_own_leaves_the_one_that_is_stored():
+def test_a_receipt_without_text_keeps_the_stored_text():
     before = MARKED._replace(receipt="r", has_own_receipt=True, known_committed=True)
     assert machine.set_receipt(before, FIRST, None)[0] == before._replace(voidable=False)
 
 
-def test_a_withdrawal_ends_every_other_way_out():
+def test_a_withdrawal_stops_waiting_for_an_expired_owners_end():
     expired, _ = machine.expire(MARKED, 60)
     after, event = machine.withdraw(expired, "op")
     assert (after, event) == (expired._replace(state=WITHDRAWN, held_by=None), Event("withdrawn"))
@@ -230,13 +234,13 @@ def test_expiry_keeps_the_attempt_voidable_and_its_evidence_in_the_history():
     assert machine.expire(MARKED, 60) == (after, Event("expired", evidence=news))
 
 
-def test_a_lowered_fact_is_stored_once():
+def test_lowering_the_same_cleanup_fact_twice_writes_only_once():
     after = CLAIMED._replace(promised_facts=LEAKY)
     assert machine.lower_facts(CLAIMED, FIRST, LEAKY) == (after, Event("cleanup_failed"))
     assert machine.lower_facts(after, FIRST, LEAKY) == (after, None)
 
 
-def test_a_new_name_starts_at_once():
+def test_an_unknown_name_starts_its_first_attempt_in_one_step():
     assert machine.start(machine.NEW, FIRST, 0) == (CLAIMED, Event("started"))
 
 
@@ -246,7 +250,9 @@ def test_only_a_running_attempt_expires(state):
 
 
 @pytest.mark.parametrize(("stored", "reported"), [(True, False), (False, True)])
-def test_an_end_can_be_voided_only_if_the_journal_and_the_owner_both_say_so(stored, reported):
+def test_a_failed_attempt_is_voidable_only_if_the_journal_and_the_owner_both_say_so(
+    stored, reported
+):
     ending = Ending(True, True, voidable=reported)
     after, _ = machine.end(MARKED._replace(voidable=stored), FIRST, ending)
     assert not machine.may_void(after)
@@ -255,3 +261,223 @@ def test_an_end_can_be_voided_only_if_the_journal_and_the_owner_both_say_so(stor
 @pytest.mark.parametrize(("age", "left"), [(59.5, 0.5), (60, 0), (90, 0)])
 def test_a_refusal_says_what_is_left_of_the_lease_and_never_less_than_nothing(age, left):
     assert machine.refusal(CLAIMED, "op", age).retry_after == left
+
+
+# A void may cancel a request that the provider has accepted.
+
+TIMED_OUT = evidence(kind=TIMEOUT, effect=MAYBE, cleanup=NO_FACTS)
+EXPIRED = MARKED._replace(state=QUARANTINED, evidence=TIMED_OUT, held_by="expiry")
+ANNOUNCED = EXPIRED._replace(held_by=None, suspect_tokens=(FIRST.token,))
+VOIDED = Record(READY, FIRST, True, evidence=evidence(kind=TIMEOUT), voided_tokens=(FIRST.token,))
+SUCCESS = Ending(False, True, voidable=True, returned=True, result="r")
+# An owner of release 0.2 stores this when it returns after the announcement.
+TRUSTED_BY_0_2 = ANNOUNCED._replace(
+    voidable=False, known_committed=True, receipt="r", has_own_receipt=True
+)
+
+
+def test_announcing_a_void_makes_the_expired_owner_suspect_and_keeps_it_voidable():
+    assert machine.announce_void(EXPIRED) == (ANNOUNCED, Event("void_announced"))
+    assert machine.may_void(ANNOUNCED)
+
+
+@pytest.mark.parametrize(
+    "record",
+    [MARKED, FAILED, ANNOUNCED, EXPIRED._replace(voidable=False)],
+    ids=["running", "ended", "announced", "unvoidable"],
+)
+def test_a_void_is_announced_only_once_and_only_for_a_voidable_expired_attempt(record):
+    assert machine.announce_void(record) == (record, None)
+
+
+@pytest.mark.parametrize("state", [READY, RUNNING, COMPLETED, WITHDRAWN])
+def test_only_a_quarantined_attempt_may_be_voided(state):
+    assert not machine.may_void(MARKED._replace(state=state))
+
+
+def test_a_true_void_frees_the_operation_and_turns_only_its_own_suspect_into_a_voided_owner():
+    before = ANNOUNCED._replace(suspect_tokens=(5, FIRST.token), voided_tokens=(6,))
+    after, _ = machine.take_answer(before, False, None, True)
+    assert after == VOIDED._replace(suspect_tokens=(5,), voided_tokens=(6, FIRST.token))
+
+
+def test_a_true_void_keeps_the_quarantine_if_the_expired_owner_failed_to_clean_up():
+    lowered, event = machine.lower_facts(ANNOUNCED, FIRST, LEAKY)
+    assert (lowered, event) == (ANNOUNCED._replace(promised_facts=LEAKY), Event("cleanup_failed"))
+    after, _ = machine.take_answer(lowered, False, None, True)
+    assert (after.state, after.evidence) == (QUARANTINED, evidence(kind=TIMEOUT, cleanup=LEAKY))
+
+
+def test_a_record_remembers_only_the_latest_suspect_and_voided_owners():
+    full = tuple(range(100, 100 + MAX_VOIDED_OWNERS))
+    announced, _ = machine.announce_void(EXPIRED._replace(suspect_tokens=full, voided_tokens=full))
+    assert announced.suspect_tokens == (*full[1:], FIRST.token)
+    voided, _ = machine.take_answer(announced, False, None, True)
+    assert voided.voided_tokens == (*full[1:], FIRST.token)
+
+
+@pytest.mark.parametrize("tokens", [{"suspect_tokens": (5,)}, {"voided_tokens": (5,)}], ids=str)
+@pytest.mark.parametrize(
+    ("before", "step"),
+    [
+        (Record(READY, FIRST), lambda record: machine.start(record, SECOND, 0)),
+        (CLAIMED, lambda record: machine.end(record, FIRST, Ending(False, False))),
+        (MARKED, lambda record: machine.end(record, FIRST, SUCCESS)),
+        (FAILED, lambda record: machine.take_answer(record, True, "r", False)),
+    ],
+    ids=["start", "end without effect", "completion", "found"],
+)
+def test_suspect_and_voided_owners_are_carried_into_each_new_record(before, step, tokens):
+    after, event = step(before)
+    assert step(before._replace(**tokens)) == (after._replace(**tokens), event)
+
+
+def test_an_expired_owners_return_completes_if_no_void_was_announced():
+    assert not machine.overrules(EXPIRED, FIRST, SUCCESS)
+    assert machine.end(EXPIRED, FIRST, SUCCESS)[0] == Record(COMPLETED, FIRST, True, True, "r")
+
+
+def test_a_return_after_an_announced_void_is_stored_as_a_timeout_that_can_be_voided():
+    timeout = evidence(kind=TIMEOUT, effect=MAYBE)
+    after = ANNOUNCED._replace(evidence=timeout, held_by="end")
+    assert machine.end(ANNOUNCED, FIRST, SUCCESS) == (after, Event("interrupted", evidence=timeout))
+    assert machine.overrules(after, FIRST, SUCCESS)
+
+
+def test_a_return_after_a_true_void_is_overruled_and_leaves_the_operation_ready():
+    event = Event("late_end", evidence=evidence(kind=TIMEOUT), late=FIRST)
+    assert machine.end(VOIDED, FIRST, SUCCESS) == (VOIDED, event)
+    assert machine.overrules(VOIDED, FIRST, SUCCESS)
+
+
+@pytest.mark.parametrize(
+    ("claim", "ending"),
+    [(SECOND, SUCCESS), (FIRST, Ending(True, True)), (FIRST, Ending(False, False))],
+    ids=["another owner", "a failure", "no mark"],
+)
+def test_a_void_overrules_only_a_marked_success_of_its_own_owner(claim, ending):
+    assert not machine.overrules(ANNOUNCED, claim, ending)
+
+
+def test_an_owner_whose_mark_was_refuted_frees_the_operation_despite_an_announced_void():
+    after = Record(READY, FIRST, True, suspect_tokens=(FIRST.token,))
+    step = machine.end(ANNOUNCED, FIRST, Ending(False, False))
+    assert step == (after, Event("ended_without_effect"))
+
+
+@pytest.mark.parametrize(
+    ("record", "claim"),
+    [(ANNOUNCED, SECOND), (FAILED, FIRST), (ANNOUNCED._replace(voidable=False), FIRST)],
+    ids=["another owner", "already ended", "held by other news"],
+)
+def test_an_end_that_the_quarantine_does_not_await_frees_nothing(record, claim):
+    step = machine.end(record, claim, Ending(False, False))
+    assert step == (record, Event("late_end", late=claim))
+
+
+@pytest.mark.parametrize("before", [ANNOUNCED, VOIDED], ids=["announced", "voided"])
+def test_a_receipt_after_a_void_quarantines_but_is_not_stored_as_a_commit(before):
+    after = before._replace(state=QUARANTINED, evidence=TIMED_OUT, voidable=False)
+    step = machine.set_receipt(before, FIRST, "r")
+    assert step == (after, Event("late_receipt", "r", late=FIRST))
+
+
+def test_a_forked_childs_receipt_after_an_announced_void_keeps_the_parents_end_from_freeing():
+    held, _ = machine.set_receipt(ANNOUNCED, FIRST, "r")
+    assert machine.end(held, FIRST, Ending(True, False))[0].state is QUARANTINED
+
+
+def test_an_expired_owners_receipt_is_a_commit_if_no_void_was_announced():
+    after = EXPIRED._replace(
+        voidable=False, known_committed=True, receipt="r", has_own_receipt=True
+    )
+    assert machine.set_receipt(EXPIRED, FIRST, "r")[0] == after
+    assert machine.is_known_committed(after)
+
+
+def test_a_receipt_that_release_0_2_stored_after_a_void_does_not_complete():
+    assert machine.complete_by_receipt(TRUSTED_BY_0_2) == (TRUSTED_BY_0_2, None)
+
+
+def test_finding_not_committed_erases_a_receipt_that_release_0_2_stored_after_a_void():
+    after, _ = machine.resolve(TRUSTED_BY_0_2, "op", 1, False, "note", CLEAN, None)
+    assert after == VOIDED._replace(voided_tokens=(), suspect_tokens=(FIRST.token,))
+
+
+def test_an_earlier_attempts_receipt_bars_not_committed_though_the_latest_may_be_void():
+    before = ANNOUNCED._replace(claim=SECOND, suspect_tokens=(SECOND.token,))
+    after, _ = machine.set_receipt(before, FIRST, "r")
+    with pytest.raises(StateConflictError, match="'op' has a receipt or a success"):
+        machine.resolve(after, "op", 2, False, "note", CLEAN, None)
+
+
+# An amendable operation takes a new intent while it is ready.
+
+AMENDED = FIRST._replace(token=22, intent="sha256:" + "1" * 64)
+
+
+def test_a_ready_amendable_operation_starts_its_next_attempt_with_the_new_intent():
+    after = Record(RUNNING, AMENDED._replace(number=2))
+    assert machine.start(Record(READY, FIRST), AMENDED, 0, True) == (after, Event("started"))
+
+
+def test_refusing_a_new_intent_on_a_ready_operation_names_the_amendable_option():
+    with pytest.raises(IntentMismatchError) as refusal:
+        machine.start(Record(READY, FIRST), AMENDED, 0)
+    assert str(refusal.value) == (
+        "operation 'op' is known with another intent; "
+        "it is ready, so `amendable=True` would accept the new one"
+    )
+
+
+@pytest.mark.parametrize("amendable", [False, True])
+@pytest.mark.parametrize("state", [RUNNING, QUARANTINED, COMPLETED, WITHDRAWN])
+def test_an_operation_that_is_not_ready_refuses_a_new_intent(state, amendable):
+    with pytest.raises(IntentMismatchError, match=r"^operation 'op' is known with another intent$"):
+        machine.start(Record(state, FIRST), AMENDED, 0, amendable)
+
+
+def test_a_call_with_a_new_intent_ends_an_expired_lease_only_if_it_is_amendable():
+    assert machine.start(MARKED, AMENDED, 60, True) == machine.expire(MARKED, 60)
+    with pytest.raises(IntentMismatchError):
+        machine.start(MARKED, AMENDED, 60)
+
+
+def test_a_late_receipt_of_another_intent_counts_as_a_commit_but_its_text_is_not_stored():
+    after, event = machine.set_receipt(Record(READY, AMENDED), FIRST, "r")
+    news = evidence(AMENDED, kind=UNKNOWN, effect=MAYBE, cleanup=NO_FACTS)
+    assert after == Record(QUARANTINED, AMENDED, known_committed=True, evidence=news)
+    assert event == Event("late_receipt", "r", late=FIRST)
+
+
+@pytest.mark.parametrize(
+    ("owner", "text", "kept"),
+    [
+        (SECOND, "new", "new"),
+        (SECOND, None, "old"),
+        (SECOND._replace(lease_seconds=None), "new", "old"),
+        (FIRST, "new", "old"),
+    ],
+    ids=["the latest owner", "no text", "no lease", "an earlier owner"],
+)
+def test_a_late_receipt_replaces_a_stored_one_only_for_the_latest_leased_owner(owner, text, kept):
+    before = FAILED._replace(claim=SECOND, known_committed=True, receipt="old")
+    assert machine.set_receipt(before, owner, text)[0].receipt == kept
+
+
+# Correcting a receipt.
+
+
+@pytest.mark.parametrize(
+    ("old", "text"), [("r", "typo (the receipt was: r)"), (None, "typo (there was no receipt)")]
+)
+def test_correcting_a_receipt_replaces_only_its_text_and_records_the_old_one(old, text):
+    before = Record(COMPLETED, FIRST, True, True, old, DOUBT, voided_tokens=(5,))
+    step = machine.correct_receipt(before, "op", "new", "typo")
+    assert step == (before._replace(receipt="new"), Event("receipt_corrected", text))
+
+
+@pytest.mark.parametrize("state", [READY, RUNNING, QUARANTINED, WITHDRAWN])
+def test_correcting_a_receipt_is_refused_unless_the_operation_is_completed(state):
+    with pytest.raises(StateConflictError, match=f"'op' is {state.value}, not completed"):
+        machine.correct_receipt(Record(state, FIRST), "op", "new", "typo")

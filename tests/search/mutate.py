@@ -51,6 +51,7 @@ EXTRA = [
     (MODEL, "marked: bool = False", "marked: bool = True"),
     (MODEL, "known_committed: bool = False", "known_committed: bool = True"),
     (MODEL, "has_own_receipt: bool = False", "has_own_receipt: bool = True"),
+    (MODEL, "has_earlier_commit: bool = False", "has_earlier_commit: bool = True"),
     (MODEL, "self.read_at - self.claimed_at", "self.read_at"),
     (MODEL, "{self.steps}-{self.step_id:x}", "{self.steps}"),
 ]

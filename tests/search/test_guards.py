@@ -208,7 +208,6 @@ def test_the_explorer_finds_a_fault_in_a_machine_where(monkeypatch, removal):
     ("carelessness", "cast", "fault"),
     [
         ("ignored_revisions", THREE_ATTEMPTS, DUPLICATE),
-        ("hooks_ignore_intent", THREE_ATTEMPTS._replace(amendable=True), DUPLICATE),
         ("hooks_ignore_intent", TWO_INTENTS, WRONGLY_READY),
         ("results_ignore_intent", TWO_INTENTS, FOREIGN_RESULT),
     ],
