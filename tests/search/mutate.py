@@ -35,7 +35,7 @@ EXTRA = [
     ("_values.py", "and facts.resources_reclaimed and", "and"),
     ("_values.py", " and facts.evidence_finalized", ""),
     ("_rule.py", "_REMEDIES[self]", "_REMEDIES[QuarantineReason.ATTEMPT_MISMATCH]"),
-    ("_rule.py", ".INTERRUPTED_BEFORE_EXTERNAL_EFFECT", ".MAY_HAVE_COMMITTED"),
+    ("_rule.py", ".INTERRUPTED_BEFORE_EXTERNAL_EFFECT\n", ".MAY_HAVE_COMMITTED\n"),
     (
         "_rule.py",
         "_SAFE = RetryDisposition.SAFE_TO_RETRY",
