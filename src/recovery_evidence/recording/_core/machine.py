@@ -74,7 +74,8 @@ def start(record: Record, first: Claim, age_seconds: float, amendable: bool = Fa
     if last.number >= MAX_ATTEMPTS:
         raise AttemptRefusedError(f"operation {name!r} has used all {MAX_ATTEMPTS} attempts", name)
     claim = first._replace(number=last.number + 1)
-    return _with_voids(Record(OperationState.RUNNING, claim), record), _STARTED
+    after = Record(OperationState.RUNNING, claim, may_be_amended=amendable)
+    return _with_voids(after, record), _STARTED
 
 
 def mark(record: Record, claim: Claim, voidable: bool) -> Step:

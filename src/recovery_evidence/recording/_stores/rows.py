@@ -85,7 +85,8 @@ def details_of(record: Record) -> str | None:
         "own_receipt": record.has_own_receipt,
         "promised_facts": None if facts == ALL_FACTS else attrs.asdict(facts),
         "earlier_commit": record.has_earlier_commit,
-        "voidable": record.voidable,
+        "amendable": record.may_be_amended,
+        _voidable_key(record.may_be_amended): record.voidable,
         "held_by": record.held_by,
         # A worker of release 0.2 drops keys that it does not know, but keeps this list. No token
         # is negative, so a suspect one is stored as its complement, which that worker ignores.
@@ -94,6 +95,15 @@ def details_of(record: Record) -> str | None:
     if not any(details.values()):
         return None
     return json.dumps({key: each for key, each in details.items() if each}, separators=(",", ":"))
+
+
+def _voidable_key(may_be_amended: bool) -> str:
+    """A call of release 0.2 asks its hooks whatever the record's intent has become meanwhile.
+
+    It could void card B's attempt, look for card A, and free an operation that has committed. So
+    such an attempt is voidable only under a key that release 0.2 does not read.
+    """
+    return "voidable_by_its_intent" if may_be_amended else "voidable"
 
 
 def to_stored(row: Row, read_at: float) -> Stored:
@@ -115,6 +125,7 @@ def _to_record(row: Row) -> Record:
     details = json.loads(row["details"] or "{}")
     check_type("details", details, dict)
     facts, tokens = details.get("promised_facts"), details.get("voided_tokens", ())
+    may_be_amended = details.get("amendable") is True
     record = Record(
         state=OperationState(row["state"]),
         claim=claim,
@@ -125,7 +136,8 @@ def _to_record(row: Row) -> Record:
         has_own_receipt=details.get("own_receipt") is True,
         has_earlier_commit=details.get("earlier_commit") is True,
         promised_facts=ALL_FACTS if facts is None else CleanupFacts(**facts),
-        voidable=details.get("voidable") is True,
+        may_be_amended=may_be_amended,
+        voidable=details.get(_voidable_key(may_be_amended)) is True,
         held_by=details.get("held_by"),
         voided_tokens=tuple(token for token in tokens if token >= 0),
         suspect_tokens=tuple(~token for token in tokens if token < 0),
