@@ -123,3 +123,11 @@ def test_a_hook_whose_decorator_supplies_an_argument_is_called_as_it_is():
 
     find = wraps(lookup)(lambda *arguments: lookup("a session", *arguments))
     assert MemoryJournal().once("{order}", find=find)(lose_the_reply)(1) == "1 in a session"
+
+
+def test_a_decorated_find_that_seems_not_to_fit_gets_one_warning_at_the_first_call(caplog):
+    gated = MemoryJournal().once("{order}", find=passing_on(lambda held: None))(ship)
+    assert (gated(1), gated(2)) == ("1", "2")
+    [warning] = caplog.messages
+    assert warning.startswith("find: a hook with the parameters (held) cannot take")
+    assert "(snapshot, order)" in warning

@@ -194,6 +194,8 @@ def test_models_and_timedeltas_keep_the_form_that_journals_hold(annotation, valu
         (Charge | Nothing, Nothing()),
         (Charge | str, "a"),
         (Charge | bool | int, 1),
+        (Charge | float | int, 1),
+        (Charge | tuple[int, ...] | list[int], [1]),
         (Charge | Literal["skipped"], "skipped"),
         (Literal["skipped"] | Charge, CHARGE),
         (dict[str, str] | Declined, {"reason": "no"}),
@@ -221,6 +223,11 @@ def test_a_model_is_stored_though_it_has_a_nan_and_a_private_attribute():
     reading = Reading(value=math.nan)
     reading._request_id = "req_1"
     assert math.isnan(replay(Reading, store(Reading, reading)).value)
+
+
+def test_the_base_class_of_all_models_is_refused_at_decoration():
+    with pytest.raises(TypeError, match="^once: cannot store"):
+        gate(MemoryJournal(), BaseModel, CHARGE)
 
 
 def test_a_model_that_a_lookup_finds_is_stored():

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 from inspect import Parameter, Signature
 from typing import Any, NamedTuple
 
+from .._recorder import logger
 from .functions import apparent_signature, declared_signature, is_variadic
 
 _Hook = Callable[..., Any]
@@ -43,15 +44,18 @@ def fit(option: str, hook: _Hook, function: Signature | None, shape: Shape) -> _
         adapted := _adapt(hook, wanted, leading, function, shape, may_move=not is_wrapped)
     ):
         return adapted
-    if is_wrapped:
-        return hook
-    if function is not None and (mistake := _why_not(function, *shape)):
-        raise TypeError(mistake)  # the call is at fault, and would not fit the function either
     given = [*_LEADING[option], *_names_in_call(function, shape)]
-    raise TypeError(
+    complaint = (
         f"{option}: a hook with the parameters ({', '.join(wanted.parameters)}) "
         f"cannot take the arguments ({', '.join(given)}): {problem}"
     )
+    if is_wrapped:
+        if leading:  # `name` and `intent` are about to be called, which settles it
+            logger.warning("%s. It will fail, unless its decorator changes them", complaint)
+        return hook
+    if function is not None and (mistake := _why_not(function, *shape)):
+        complaint = mistake  # the call is at fault, and would not fit the function either
+    raise TypeError(complaint)
 
 
 def _adapt(

@@ -12,7 +12,7 @@ import attrs
 def is_model(cls: Any) -> bool:
     """Whether this is a pydantic model. A program that has one has imported pydantic itself."""
     base = getattr(sys.modules.get("pydantic.main"), "BaseModel", None)
-    return base is not None and isinstance(cls, type) and base in cls.__mro__
+    return base is not None and isinstance(cls, type) and base in cls.__mro__[1:]
 
 
 def is_alike(one: Any, other: Any) -> bool:

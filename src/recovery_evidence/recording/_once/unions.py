@@ -22,13 +22,15 @@ _MISFITS = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 
 
 def dump_union(converter: cattrs.BaseConverter, members: tuple[Any, ...], value: Any) -> Any:
-    for member in members:
+    # Its own class goes first, since `float` would also take the int 1, and give back 1.0.
+    for member in sorted(members, key=lambda each: not _is_class_of(value, each)):
         with unless_it_misfits():
             data = converter.unstructure(value, unstructure_as=member)
-            if is_alike(value, converter.structure(data, member)):
+            if is_alike(value, own := converter.structure(data, member)):
                 readings = _best_readings(converter, members, data)
-                is_plain = bool(readings) and all(is_alike(value, each) for each in readings)
-                return data if is_plain else {_MEMBER: _name_of(member), _VALUE: data}
+                if readings and all(type(r) is type(own) and is_alike(r, own) for r in readings):
+                    return data
+                return {_MEMBER: _name_of(member), _VALUE: data}
     raise ValueError("it would not come back as any member of the union")
 
 
@@ -84,6 +86,10 @@ def _keeps_all_of(data: Any, written: Any) -> bool:
     if isinstance(data, list):
         return isinstance(written, list | tuple) and all(map(_keeps_all_of, data, written))
     return not isinstance(written, dict | list | tuple)
+
+
+def _is_class_of(value: Any, member: Any) -> bool:
+    return type(value) is (typing.get_origin(member) or member)
 
 
 def _name_of(member: Any) -> str:
