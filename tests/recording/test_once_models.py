@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import math
+import sys
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from typing import Annotated, Any, Generic, Literal, NamedTuple, TypedDict, TypeVar
@@ -195,6 +196,8 @@ def test_models_and_timedeltas_keep_the_form_that_journals_hold(annotation, valu
         (Charge | str, "a"),
         (Charge | bool | int, 1),
         (Charge | float | int, 1),
+        (Charge | dict[str, Any], {"__member__": "Charge", "value": {"id": "a"}}),
+        (Annotated[Charge | Refund, "a union inside a union"] | Declined, REFUND),
         (Charge | tuple[int, ...] | list[int], [1]),
         (Charge | Literal["skipped"], "skipped"),
         (Literal["skipped"] | Charge, CHARGE),
@@ -223,6 +226,14 @@ def test_a_model_is_stored_though_it_has_a_nan_and_a_private_attribute():
     reading = Reading(value=math.nan)
     reading._request_id = "req_1"
     assert math.isnan(replay(Reading, store(Reading, reading)).value)
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="the `type` statement is new in 3.12")
+def test_a_union_of_models_replays_from_behind_a_type_statement():
+    names = {"Charge": Charge, "Refund": Refund}
+    exec("type Either = Charge | Refund; type Lists = list[Charge] | list[Refund]", names)
+    for annotation, value in [(names["Either"] | str, REFUND), (names["Lists"], [REFUND])]:
+        assert replay(annotation, store(annotation, value)) == value
 
 
 def test_the_base_class_of_all_models_is_refused_at_decoration():

@@ -129,6 +129,9 @@ def _is_our_union(cls: Any) -> bool:
     return len(members) > 1 and any(map(mentions_model_or_timedelta, members))
 
 
-def mentions_model_or_timedelta(cls: Any) -> bool:
-    inside = typing.get_args(cls)
-    return is_model(cls) or cls is timedelta or any(map(mentions_model_or_timedelta, inside))
+def mentions_model_or_timedelta(cls: Any, aliases: tuple[Any, ...] = ()) -> bool:
+    """`aliases` are the `type` statements on the way here, since one may refer to itself."""
+    if type(cls).__name__ == "TypeAliasType":
+        return cls not in aliases and mentions_model_or_timedelta(cls.__value__, (*aliases, cls))
+    inside = (mentions_model_or_timedelta(each, aliases) for each in typing.get_args(cls))
+    return is_model(cls) or cls is timedelta or any(inside)

@@ -28,7 +28,8 @@ def dump_union(converter: cattrs.BaseConverter, members: tuple[Any, ...], value:
             data = converter.unstructure(value, unstructure_as=member)
             if is_alike(value, own := converter.structure(data, member)):
                 readings = _best_readings(converter, members, data)
-                if readings and all(type(r) is type(own) and is_alike(r, own) for r in readings):
+                agree = all(type(each) is type(own) and is_alike(each, own) for each in readings)
+                if readings and agree and not names_its_member(data):
                     return data
                 return {_MEMBER: _name_of(member), _VALUE: data}
     raise ValueError("it would not come back as any member of the union")
