@@ -213,13 +213,13 @@ def test_a_browser_that_answers_after_the_deadline_still_closes_the_context(
 
 def test_making_the_context_has_a_deadline_and_a_late_one_is_closed(driver, operation, monkeypatch):
     watcher, frozen, late = driver.watch(), driver.pids("browser"), []
-    greet = _session.Session.greet
+    learn_processes = _session.Session.learn_processes
 
-    async def greet_and_freeze(session):
-        await greet(session)
+    async def learn_and_freeze(session):
+        await learn_processes(session)
         send(signal.SIGSTOP, frozen)
 
-    monkeypatch.setattr(_session.Session, "greet", greet_and_freeze)
+    monkeypatch.setattr(_session.Session, "learn_processes", learn_and_freeze)
     monkeypatch.setattr(_session, "MAX_NEW_CONTEXT_SECONDS", 0.2)
     driver.browser.once("context", lambda context: late.append(context))
     try:

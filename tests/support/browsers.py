@@ -8,12 +8,14 @@ import signal
 import time
 from contextlib import ExitStack, contextmanager, suppress
 
+import httpx
 from playwright import async_api, sync_api
 
 from recovery_evidence import InterruptionKind
+from recovery_evidence.adapters import httpx as watched_httpx
 from recovery_evidence.adapters.playwright import watch
 from tests.support import find_chromium
-from tests.support.fault_server import Listener, answer, read_body, read_head
+from tests.support.fault_server import HOST, Listener, answer, client_tls, read_body, read_head
 
 CRASH = InterruptionKind.RENDERER_CRASH
 EXIT = InterruptionKind.BROWSER_PROCESS_EXIT
@@ -29,6 +31,31 @@ PAGES = {
     "/ticker": "<script>setInterval(() => fetch('/order', {method: 'POST'}), 20)</script>",
     "/socket": "<script>new WebSocket('ws://' + location.host + '/feed')</script>",
 }
+
+
+def refuse_other_hosts(request):
+    """Chromium asks its proxy for outside hosts by itself, whatever its flags say."""
+    if request.url.host != HOST:
+        raise PermissionError("tests reach loopback alone")
+
+
+def loopback_options():
+    """Every client that forwards for a browser is made with these options."""
+    return {"event_hooks": {"request": [refuse_other_hosts]}, "trust_env": False}
+
+
+def loopback_client(library=httpx, **options):
+    return library.Client(**{"verify": client_tls()} | options | loopback_options())
+
+
+def is_get(request):
+    return request.method == "GET"
+
+
+def forwarding(client, **hooks):
+    """What a test passes as `through`."""
+    assert client.event_hooks["request"][0] is refuse_other_hosts
+    return watched_httpx.watch(client, **{"harmless": is_get} | hooks)
 
 
 class Site(Listener):
@@ -81,8 +108,8 @@ class Driver(ExitStack):
         return watch(self.launch(), **options)
 
     @contextmanager
-    def attempt(self, operation, *watchers):
-        gate = operation.attempt(*watchers)
+    def attempt(self, operation, *watchers, lease=None):
+        gate = operation.attempt(*watchers, lease=lease)
         if not self.is_async:
             with gate as attempt:
                 yield attempt
@@ -95,6 +122,22 @@ class Driver(ExitStack):
             self.do(gate.__aexit__(type(error), error, error.__traceback__))
             raise
         self.do(gate.__aexit__(None, None, None))
+
+    @contextmanager
+    def expecting(self, expectation):
+        """For `page.expect_...()`, which under the async API must be made on the loop."""
+        if not self.is_async:
+            with expectation() as event:
+                yield event
+            return
+
+        async def enter():
+            manager = expectation()
+            return manager, await manager.__aenter__()
+
+        manager, event = self.do(enter())
+        yield event
+        self.do(manager.__aexit__(None, None, None))
 
     def visit(self, context, url):
         page = self.do(context.new_page())

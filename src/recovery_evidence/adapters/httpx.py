@@ -17,6 +17,7 @@ from ._http import (
     MOCKS,
     NO_COVERAGE,
     ClientCall,
+    Forwarder,
     Hook,
     HookCoverage,
     Hop,
@@ -28,6 +29,7 @@ from ._http import (
     note_watched,
     wrong_client,
 )
+from ._httpx_transfer import HttpxTransfer, transfer_of
 
 if TYPE_CHECKING:
     import httpx
@@ -247,6 +249,11 @@ class _Watcher(HttpWatcher):
     def _is_timeout(self, error: BaseException) -> bool:
         return isinstance(error, self._library.TimeoutException)
 
+    @override
+    def _forwarders(self) -> Callable[[], Forwarder] | None:
+        transfers = partial(HttpxTransfer, self._client, self._library, self._is_installed)
+        return partial(Forwarder, transfers)
+
     def _on_request(self, request: Any) -> Any:
         self._begin(request)
 
@@ -255,7 +262,9 @@ class _Watcher(HttpWatcher):
         body = b"".join(request.stream) if is_whole else None
         # httpx's own look-up of a header costs more than this does for all of them.
         headers = {name.decode("latin-1").lower(): value for name, value in request.headers.raw}
-        hop = Hop(self, request, Outgoing.of(request.method, request.url, headers, body))
+        transfer = transfer_of(request)
+        new_hop = Hop if transfer is None else transfer.forwarding.new_hop
+        hop = new_hop(self, request, Outgoing.of(request.method, request.url, headers, body))
         if (last := request.extensions.get(_OURS)) is not None:
             if last.request() is request:
                 last.take()  # this one replaces it
@@ -285,6 +294,7 @@ class _Watcher(HttpWatcher):
 
     def _send(self, request: Any) -> Any:
         send, carried = self._their_send(), self._carried_hop_of(request)
+        transfer = transfer_of(request)
         if carried is None:
             return send(request)
         hop, coverage = carried.hop, self._hook_coverage(send, request.url)
@@ -292,7 +302,7 @@ class _Watcher(HttpWatcher):
             hop.admit()
             if not coverage.first_byte:
                 hop.mark()
-            response = send(request)
+            response = send(request) if transfer is None else transfer.send_by_transport(request)
         note_watched(response)
         try:
             hop.answered(response, response.status_code, saw_every_send=coverage.every_send)
@@ -335,6 +345,10 @@ class _Watcher(HttpWatcher):
 class _AsyncWatcher(_Watcher):
     _trace = _AsyncTrace
     _handle = "handle_async_request"
+
+    @override
+    def _forwarders(self) -> None:
+        """The relay's threads have no event loop."""
 
     @override
     async def _on_request(self, request: Any) -> None:

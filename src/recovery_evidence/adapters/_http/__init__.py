@@ -16,6 +16,7 @@ from ._coverage import (
     is_unpatched,
     wrong_client,
 )
+from ._forwarding import Forwarder, Forwarding, Headers, PageRequest, ResponseHead, shut_down
 from ._hop import Hop
 from ._outgoing import Outgoing
 from ._unwatched import note_watched
@@ -26,17 +27,23 @@ __all__ = [
     "MOCKS",
     "NO_COVERAGE",
     "ClientCall",
+    "Forwarder",
+    "Forwarding",
+    "Headers",
     "Hook",
     "HookCoverage",
     "Hop",
     "HttpWatcher",
     "Outgoing",
+    "PageRequest",
+    "ResponseHead",
     "Settings",
     "class_version",
     "defining_package",
     "is_trusted_token",
     "is_unpatched",
     "note_watched",
+    "shut_down",
     "watched_clients",
     "wrong_client",
 ]

@@ -1,6 +1,7 @@
 """What one attempt remembers of its requests, whichever watched clients sent them.
 
 A request is *in doubt* if its mark stands and it failed, so that it may or may not have acted.
+A browser page's write is also in doubt while it is unanswered.
 A later request *repeats* it if it has the same method, URL and body.
 """
 
@@ -23,6 +24,15 @@ class Earlier(NamedTuple):
     description: str
     failure: Cause | BaseException
     has_same_key: bool = False
+
+
+class _Unanswered(NamedTuple):
+    request: Digests
+    is_write: bool
+    stops: bool
+
+
+_NO_ANSWER = Earlier("an earlier one that has no answer yet", Cause(name="NoAnswerYet"))
 
 
 class Ledger:
@@ -99,6 +109,16 @@ class Ledger:
         for _, book in self._books_to_write():
             book.remove_redirect(ticket)
 
+    def note_unanswered(self, ticket: object, request: Outgoing, *, stops: bool) -> None:
+        """Hold a page's request in doubt until `forget_unanswered`."""
+        entry = _Unanswered(Digests.of(request), request.is_write, stops)
+        for _, book in self._books_to_write():
+            book.unanswered[ticket] = entry
+
+    def forget_unanswered(self, ticket: object) -> None:
+        for _, book in self._books_to_write():
+            book.unanswered.pop(ticket, None)
+
     def _books_to_write(self) -> "list[tuple[Ledger, _Book]]":
         return [
             (ledger, ledger._books.setdefault("own" if ledger is self else "inner", _Book()))
@@ -126,6 +146,10 @@ class Ledger:
         for book in self._books_to_read():
             if (cause := book.first_doubt if stops else book.first_stopping_doubt) is not None:
                 return Earlier(f"an earlier one that ended in {cause.name}", cause)
+            if any(
+                each.is_write and (stops or each.stops) for each in book.unanswered.copy().values()
+            ):
+                return _NO_ANSWER
         return None
 
     def _books_to_read(self) -> "list[_Book]":
@@ -142,6 +166,7 @@ class _Book:
     def __init__(self) -> None:
         self.first_doubt: Cause | None = None
         self.first_stopping_doubt: Cause | None = None  # from a client with `stop_on_doubt`
+        self.unanswered: dict[object, _Unanswered] = {}  # by ticket
         self._lock = threading.RLock()
         self._doubts: dict[bytes, dict[Digests, Cause]] = {}  # by target
         self._count = 0
@@ -200,6 +225,14 @@ class _Book:
                 has_same_key=request.key is not None and earlier.key == request.key,
             )
             for earlier, cause in same
+        ] + self._find_unanswered(request)
+
+    def _find_unanswered(self, request: Digests) -> list[Earlier]:
+        return [
+            _NO_ANSWER._replace(has_same_key=request.key is not None and earlier.key == request.key)
+            for earlier, _, _ in self.unanswered.copy().values()
+            if earlier.target == request.target
+            and (earlier.body == request.body or None in (earlier.body, request.body))
         ]
 
 

@@ -4,7 +4,7 @@ import logging
 import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ... import CleanupFacts, InterruptionKind
 from ...recording import Attempt, current_attempt
@@ -12,6 +12,9 @@ from ...recording._for_adapters import count_doubt, is_under_once, was_ever_mark
 from ._ledger import Ledger
 from ._registry import register
 from ._unwatched import find_unwatched_write
+
+if TYPE_CHECKING:
+    from ._forwarding import Forwarder
 
 Hook = Callable[[Any], bool]
 
@@ -91,6 +94,10 @@ class HttpWatcher:
     def _is_timeout(self, error: BaseException) -> bool:
         """For timeouts that are no `TimeoutError`."""
         return False
+
+    def _forwarders(self) -> "Callable[[], Forwarder] | None":
+        """What makes a `Forwarder` for each browser context, if this client can send for one."""
+        return None
 
     # What an adapter and its hops use.
 

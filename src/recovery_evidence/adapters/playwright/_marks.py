@@ -1,8 +1,7 @@
-"""The marks that the watcher makes for an attempt, under Playwright's two APIs."""
+"""The marks that the watcher itself makes for an attempt, under Playwright's two APIs."""
 
 import asyncio
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
 from typing_extensions import override
 
@@ -27,25 +26,23 @@ class Marks:
         self.is_marked = True
 
     def note_write(self) -> None:
-        """For an effect that has already begun, and that a refused mark cannot stop."""
+        """For a write that may have left already, so that refusing its mark cannot stop it."""
         if not self.is_marked:
-            with self._too_late_to_refuse():
+            try:
                 self.mark()
+            except (AttemptSealedError, JournalError):
+                self._report_unrecorded()
 
     async def wait(self) -> None:
         """Returns once every write noted so far counts against a retry."""
 
-    @contextmanager
-    def _too_late_to_refuse(self) -> Iterator[None]:
-        try:
-            yield
-        except (AttemptSealedError, JournalError):
-            with suppress(AttemptSealedError):
-                self._attempt.report(cleanup=_UNRECORDED)
+    def _report_unrecorded(self) -> None:
+        with suppress(AttemptSealedError):
+            self._attempt.report(cleanup=_UNRECORDED)
 
 
 class AsyncMarks(Marks):
-    """An event handler runs on the caller's loop, so it leaves the journal to a task."""
+    """An event handler runs on the caller's loop, so it leaves the journal's write to a task."""
 
     _marking: asyncio.Future[None] | None = None
 
@@ -60,5 +57,7 @@ class AsyncMarks(Marks):
             await asyncio.shield(self._marking)
 
     async def _mark_write(self) -> None:
-        with self._too_late_to_refuse():
+        try:
             await self.amark()
+        except (AttemptSealedError, JournalError):
+            self._report_unrecorded()

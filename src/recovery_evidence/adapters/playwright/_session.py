@@ -5,9 +5,8 @@ It is written once, as coroutines. `as_async` gives the async API's view of a Pl
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
-from contextvars import ContextVar
-from typing import Any
+from contextlib import AbstractContextManager, suppress
+from typing import TYPE_CHECKING, Any
 
 from playwright.async_api import Error
 from playwright.async_api import TimeoutError as PlaywrightTimeoutError
@@ -15,39 +14,74 @@ from playwright.async_api import TimeoutError as PlaywrightTimeoutError
 from ... import CleanupFacts, InterruptionKind
 from ..._bounds import MAX_CLEANUP_SECONDS, MAX_NEW_CONTEXT_SECONDS
 from ...recording import Attempt
+from ...recording._for_adapters import attempts_around, refuse_lease
 from . import _processes, _tasks
+from ._lease import LeaseGuard
+from ._limits import MAX_RELAY_STOP_SECONDS
 from ._marks import Marks
 from ._strays import Strays
+from ._through import Through
+
+if TYPE_CHECKING:
+    from ._relay import Relay
 
 _READS = ("GET", "HEAD", "OPTIONS")
-_POLL_SECONDS = 0.01
 _PAGE_PATIENCE_SECONDS = 0.5  # a page may be busy for good, and only the kind is at stake
 
-_around: ContextVar[tuple["Session", ...]] = ContextVar("recovery_evidence.playwright", default=())
+_open_sessions: set["Session"] = set()  # of every watcher, while their blocks run
 
 
 class Session:
     def __init__(
-        self, attempt: Attempt, marks: Marks, browser: Any, as_async: Callable[[Any], Any]
+        self,
+        attempt: Attempt,
+        marks: Marks,
+        browser: Any,
+        as_async: Callable[[Any], Any],
+        through: Through | None,
     ) -> None:
+        if through is None:
+            refuse_lease(attempt, "a browser context")
         self.context: Any = None
-        self.error: Error | None = None  # the block's, if it is Playwright's
         self.taken = False  # whether the block has asked for the context
         self.marks = marks
-        self.strays = Strays(browser)
-        self._is_open: bool = False
-        self._outers = tuple(each for each in _around.get() if each._is_open)
+        self._attempt: Attempt = attempt
+        self._strays = Strays(browser)
+        around = attempts_around(attempt)
+        self._outers = [each for each in _open_sessions.copy() if each._attempt in around]
+        self._error: Error | None = None  # the block's, if it is Playwright's
         self._making: asyncio.Future[Any] | None = None
         self._as_async = as_async
-        self._attempt = attempt
         self._browser = as_async(browser)
+        self._through = through
+        self._client_entry: AbstractContextManager[object] | None = None
+        self._relay: Relay | None = None
         self._crashed = False
         self._closed = False
         self._browser_pid = 0
         self._process_session: int | None = None
 
-    async def greet(self) -> None:
-        """Learn the browser's processes while it can still be asked."""
+    # Opening, in this order.
+
+    def start_relay(self) -> dict[str, Any]:
+        """Gives the options that make a context use the relay, or none without `through`."""
+        if self._through is None:
+            return {}
+        # The client's watcher checks that it still sees every request, as in any attempt.
+        entry = self._through.watcher(self._attempt)
+        entry.__enter__()
+        self._client_entry = entry
+        self._relay = self._through.start_relay(self._attempt)
+        return self._relay.context_options
+
+    async def prepare(self) -> None:
+        guard = LeaseGuard(self._attempt, self._strays, self._as_async)
+        await guard.start(is_inside_another=bool(self._outers))
+        self._strays.begin_making_own()
+        await self.learn_processes()
+
+    async def learn_processes(self) -> None:
+        """Ask for the browser's processes now, as a dead browser cannot tell."""
         async with asyncio.timeout(MAX_CLEANUP_SECONDS):
             processes = await _list_processes(self._browser)
         with suppress(StopIteration, OSError):
@@ -62,14 +96,20 @@ class Session:
         return self._making.result()
 
     def listen(self, context: Any) -> None:
-        self.context, self._is_open = context, True
-        _around.set((*self._outers, self))
-        self.strays.own(context)
+        self.context = context
+        _open_sessions.add(self)
+        self._strays.own(context)
+        self._strays.end_making_own()
+        self._strays.start()
         context.on("close", self._on_close)
-        context.on("request", self._on_request)
         context.on("page", self._on_page)
+        if self._relay is None:
+            context.on("request", self._on_request)
 
-    def failed_to_open(self) -> None:
+    def failed_to_open(self, error: BaseException) -> None:
+        self._strays.end_making_own()
+        self.stop_listening(None)
+        self.leave_client(error)
         if not self._browser.is_connected():
             self._attempt.report(kind=InterruptionKind.BROWSER_PROCESS_EXIT)
         elif self._making is not None and not _tasks.has_failed(self._making):
@@ -80,6 +120,8 @@ class Session:
         if not _tasks.has_failed(making):
             _tasks.start(self._as_async(making.result()).close())
 
+    # While the block runs.
+
     def _on_close(self, _: object) -> None:
         self._closed = True
 
@@ -88,56 +130,78 @@ class Session:
 
     def _on_page(self, page: Any) -> None:
         page.on("crash", self._on_crash)
-        page.on("websocket", self._on_write)
+        if self._relay is None:
+            page.on("websocket", self._on_write)
 
     def _on_request(self, request: Any) -> None:
         if request.method not in _READS:
             self._on_write(request)
 
     def _on_write(self, _: object) -> None:
-        # Only a net: events get lost around a crash, so seeing no write proves nothing.
+        # This catches some broken promises. Playwright loses events around a crash, so seeing no
+        # write proves nothing.
         self.marks.note_write()
+
+    # Closing, in this order.
+
+    def stop_listening(self, error: Error | None) -> None:
+        # The relay closes before the context does. A closing page's beacon is then dropped, and
+        # cannot spoil the retry of an attempt that wrote nothing.
+        if self._relay is not None:
+            self._relay.close()
+        self._error = error
+        _open_sessions.discard(self)
+        self._strays.stop()
 
     async def close(self, *, count_strays: bool) -> None:
         deadline = asyncio.get_running_loop().time() + MAX_CLEANUP_SECONDS
-        self._is_open = reclaimed = False
+        reclaimed = False
         count_strays = count_strays and not self.marks.is_marked
         try:
             # Half of the time is kept for the close. The sync API's loop stops with this call,
             # so by then the request must have reached Playwright's driver.
             with suppress(TimeoutError):
                 async with asyncio.timeout(MAX_CLEANUP_SECONDS / 2):
-                    await self._settle()
-                    await _until(lambda: not count_strays or self.strays.is_certain())
+                    await self._receive_late_events()
+                    await _tasks.until(lambda: not count_strays or self._strays.is_certain())
         finally:  # a cancellation must not leave the pages running
             closed_by_others = self._closed
             # Playwright ignores a second `close`, so the first must never be cancelled.
             closing = _tasks.start(self._as_async(self.context).close())
-            if count_strays and (self.strays.found() or any(each.taken for each in self._outers)):
+            if count_strays and (self._strays.found() or any(each.taken for each in self._outers)):
                 self.marks.note_write()
             with suppress(TimeoutError):
                 async with asyncio.timeout_at(deadline):
                     with suppress(Error):  # what counts is the close event
                         await asyncio.shield(closing)
-                    await _until(lambda: self._closed)
-                    reclaimed = await _answers(self._browser) or await self._outlive()
+                    await _tasks.until(lambda: self._closed)
+                    reclaimed = await _answers(self._browser) or await self._wait_for_exit()
+        if self._relay is not None:
+            await _tasks.until_or(MAX_RELAY_STOP_SECONDS, self._relay.has_stopped)
         await self.marks.wait()
         self._report(self._kind(closed_by_others), closed=self._closed, reclaimed=reclaimed)
 
-    async def _settle(self) -> None:
-        """Round trips, so that the events behind a failure have arrived."""
+    def leave_client(self, error: BaseException | None) -> None:
+        """The client's watcher lowers the cleanup facts if a write is still being sent."""
+        if self._client_entry is not None:
+            traceback = None if error is None else error.__traceback__
+            self._client_entry.__exit__(None if error is None else type(error), error, traceback)
+
+    async def _receive_late_events(self) -> None:
+        """A call can fail before the event that explains it arrives. Round trips flush those."""
         await _answers(self._browser)
-        if self.error is not None and not self._crashed:
+        if self._error is not None and not self._crashed:
             pings = [self._as_async(page).evaluate("0") for page in self.context.pages]
             with suppress(TimeoutError):
                 async with asyncio.timeout(_PAGE_PATIENCE_SECONDS):
                     await asyncio.gather(*pings, return_exceptions=True)
 
-    async def _outlive(self) -> bool:
-        await _until(lambda: not self._browser.is_connected())
+    async def _wait_for_exit(self) -> bool:
+        """Whether we have seen that all the processes of a dying browser are gone."""
+        await _tasks.until(lambda: not self._browser.is_connected())
         session = self._process_session
         if session is not None:
-            await _until(lambda: _processes.is_empty(session))
+            await _tasks.until(lambda: _processes.is_empty(session))
         return session is not None
 
     def _kind(self, closed_by_others: bool) -> InterruptionKind | None:
@@ -149,7 +213,7 @@ class Session:
             return InterruptionKind.BROWSER_PROCESS_EXIT if exited else InterruptionKind.UNKNOWN
         if closed_by_others:
             return InterruptionKind.FORCED_CONTEXT_CLOSE
-        return InterruptionKind.TIMEOUT if isinstance(self.error, PlaywrightTimeoutError) else None
+        return InterruptionKind.TIMEOUT if isinstance(self._error, PlaywrightTimeoutError) else None
 
     def _report(self, kind: InterruptionKind | None, *, closed: bool, reclaimed: bool) -> None:
         facts = CleanupFacts(
@@ -172,12 +236,7 @@ async def _answers(browser: Any) -> bool:
     asking = asyncio.ensure_future(_list_processes(browser))
     try:
         while not asking.done() and browser.is_connected():
-            await asyncio.wait([asking], timeout=_POLL_SECONDS)
+            await asyncio.wait([asking], timeout=_tasks.POLL_SECONDS)
         return asking.done() and asking.exception() is None
     finally:
         asking.cancel()
-
-
-async def _until(condition: Callable[[], bool]) -> None:
-    while not condition():
-        await asyncio.sleep(_POLL_SECONDS)

@@ -1,37 +1,56 @@
 """The watchers for Playwright's two APIs."""
 
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from typing import Any, Generic, TypeVar, final, overload
 
 from playwright import async_api, sync_api
 
 from ...recording import Attempt, AttemptSealedError
-from ...recording._for_adapters import refuse_lease
+from .._http import HttpWatcher
 from ._marks import AsyncMarks, Marks
 from ._session import Session
+from ._through import Through
 
 _Context = TypeVar("_Context")
 _PUBLIC_MODULE = "recovery_evidence.adapters.playwright"
 
 
 def _as_async(handle: Any) -> Any:
-    """The async API's view of an object of either API, or of the one behind both."""
+    """The async API's view of a Playwright object, whichever API it came from."""
     twin = getattr(async_api, type(handle).__name__)
     return handle if isinstance(handle, twin) else twin(getattr(handle, "_impl_obj", handle))
 
 
 class _Watcher(Generic[_Context]):
-    def __init__(self, browser: Any, manual_marks: bool, options: dict[str, Any]) -> None:
+    def __init__(
+        self, browser: Any, manual_marks: bool, through: Through | None, options: dict[str, Any]
+    ) -> None:
         self._browser = browser
         self._manual_marks = manual_marks
+        self._through = through
+        self._taking_marks = through is None and not manual_marks
         self._options = options
-        self._sessions: dict[Attempt, Session] = {}
+        self._sessions: dict[Attempt, Session] = {}  # of the attempts whose block is running
 
     def context(self, attempt: Attempt) -> _Context:
-        """The attempt's own browser context. Unless marks are manual, getting it marks."""
+        """Give the browser context that was made for an attempt.
+
+        With `through` or `manual_marks`, this leaves no mark. Otherwise it marks the attempt, since
+        any page may write.
+
+        Args:
+            attempt: A running attempt that was given this watcher.
+
+        Returns:
+            The attempt's `BrowserContext`, the same on each call. The watcher closes it.
+
+        Raises:
+            AttemptSealedError: The attempt has ended, was not given this watcher, or may not mark.
+            JournalError: The mark could not be written.
+        """
         session = self._session(attempt)
-        if not self._manual_marks:
+        if self._taking_marks:
             session.marks.mark()
         return self._hand_over(session)
 
@@ -49,99 +68,183 @@ class _Watcher(Generic[_Context]):
         context: _Context = session.context
         return context
 
-    @contextmanager
-    def _opening(self, attempt: Attempt, marks: Marks) -> Iterator[Session]:
-        refuse_lease(attempt, "a browser context")
-        if attempt in self._sessions:
+
+# The entries are classes, since `contextlib.contextmanager` assigns to the `__traceback__` of the
+# block's exception, which a frozen dataclass refuses.
+
+
+class _Entry:
+    """One attempt's use of a watcher: the steps that both APIs share."""
+
+    def __init__(self, watcher: _Watcher[Any], attempt: Attempt, marks: Marks) -> None:
+        if attempt in watcher._sessions:
             raise ValueError("an attempt takes each browser watcher once")
-        session = Session(attempt, marks, self._browser, _as_async)
+        self._watcher = watcher
+        self._attempt = attempt
+        self._browser = watcher._browser
+        self._session = Session(attempt, marks, watcher._browser, _as_async, watcher._through)
+
+    def _lend(self, context: Any) -> None:
+        self._session.listen(context)
+        self._watcher._sessions[self._attempt] = self._session
+        self._attempt.promise_marks()
+
+    def _take_back(self, error: BaseException | None) -> None:
+        self._session.stop_listening(error if isinstance(error, async_api.Error) else None)
+        self._watcher._sessions.pop(self._attempt, None)
+
+
+class _SyncEntry(_Entry):
+    """The sync API puts no time limit on `new_context` or `close`. Its private event loop can."""
+
+    def __enter__(self) -> None:
+        session = self._session
+        run: Callable[[Any], Any] = self._browser._sync
         try:
-            with session.strays.making_own():
-                yield session
-        except BaseException:
-            session.failed_to_open()
+            options = self._watcher._options | session.start_relay()
+            run(session.prepare())
+            with_deadline = type(self._browser)(self._browser._impl_obj)
+            with_deadline._sync = lambda call: run(session.make(call))
+            self._lend(with_deadline.new_context(**options))
+        except BaseException as error:
+            session.failed_to_open(error)
             raise
 
-    @contextmanager
-    def _lending(self, attempt: Attempt, session: Session) -> Iterator[None]:
-        session.strays.start()
-        self._sessions[attempt] = session
-        attempt.promise_marks()
+    def __exit__(self, cls: object, error: BaseException | None, traceback: object) -> None:
         try:
-            yield
-        except async_api.Error as error:
-            session.error = error
-            raise
+            self._take_back(error)
+            self._browser._sync(self._session.close(count_strays=not self._watcher._manual_marks))
         finally:
-            del self._sessions[attempt]
-            session.strays.stop()
+            self._session.leave_client(error)
+
+
+class _AsyncEntry(_Entry):
+    async def __aenter__(self) -> None:
+        session = self._session
+        try:
+            options = self._watcher._options | session.start_relay()
+            await session.prepare()
+            self._lend(await session.make(self._browser.new_context(**options)))
+        except BaseException as error:
+            session.failed_to_open(error)
+            raise
+
+    async def __aexit__(self, cls: object, error: BaseException | None, traceback: object) -> None:
+        try:
+            self._take_back(error)
+            await self._session.close(count_strays=not self._watcher._manual_marks)
+        finally:
+            self._session.leave_client(error)
 
 
 @final
 class SyncWatcher(_Watcher[sync_api.BrowserContext]):
-    """What `watch` gives for a browser of Playwright's sync API."""
+    """What `watch` gives for a browser of Playwright's sync API. Pass it to `attempt` or `once`."""
 
     __module__ = _PUBLIC_MODULE
 
-    @contextmanager
-    def __call__(self, attempt: Attempt) -> Iterator[None]:
-        # The sync API puts no time limit on `new_context` or `close`. Its private event loop can.
-        run = self._browser._sync
-        with self._opening(attempt, Marks(attempt)) as session:
-            run(session.greet())
-            hurried = type(self._browser)(self._browser._impl_obj)
-            hurried._sync = lambda call: run(session.make(call))
-            session.listen(hurried.new_context(**self._options))
-        try:
-            with self._lending(attempt, session):
-                yield
-        finally:
-            run(session.close(count_strays=not self._manual_marks))
+    def __call__(self, attempt: Attempt) -> AbstractContextManager[None]:
+        return _SyncEntry(self, attempt, Marks(attempt))
 
 
 @final
 class AsyncWatcher(_Watcher[async_api.BrowserContext]):
-    """What `watch` gives for a browser of Playwright's async API."""
+    """What `watch` gives for a browser of Playwright's async API.
+
+    Pass it to an `attempt` that you enter with `async with`, or to `once` on an async function.
+    """
 
     __module__ = _PUBLIC_MODULE
 
     async def acontext(self, attempt: Attempt) -> async_api.BrowserContext:
-        """Like `context`, but other tasks run on while the mark is written."""
+        """Do what `context` does, and let other tasks run while its mark is written.
+
+        Args:
+            attempt: A running attempt that was given this watcher.
+
+        Returns:
+            The attempt's `BrowserContext`, the same on each call. The watcher closes it.
+
+        Raises:
+            AttemptSealedError: The attempt has ended, was not given this watcher, or may not mark.
+            JournalError: The mark could not be written.
+        """
         session = self._session(attempt)
-        if not self._manual_marks:
+        if self._taking_marks:
             await session.marks.amark()
         return self._hand_over(session)
 
-    @asynccontextmanager
-    async def __call__(self, attempt: Attempt) -> AsyncIterator[None]:
-        with self._opening(attempt, AsyncMarks(attempt)) as session:
-            await session.greet()
-            session.listen(await session.make(self._browser.new_context(**self._options)))
-        try:
-            with self._lending(attempt, session):
-                yield
-        finally:
-            await session.close(count_strays=not self._manual_marks)
+    def __call__(self, attempt: Attempt) -> AbstractAsyncContextManager[None]:
+        return _AsyncEntry(self, attempt, AsyncMarks(attempt))
 
 
 @overload
 def watch(
-    browser: sync_api.Browser, *, manual_marks: bool = False, **context_options: Any
+    browser: sync_api.Browser,
+    *,
+    through: HttpWatcher | None = None,
+    manual_marks: bool = False,
+    **context_options: Any,
 ) -> SyncWatcher: ...
 @overload
 def watch(
-    browser: async_api.Browser, *, manual_marks: bool = False, **context_options: Any
+    browser: async_api.Browser,
+    *,
+    through: HttpWatcher | None = None,
+    manual_marks: bool = False,
+    **context_options: Any,
 ) -> AsyncWatcher: ...
 def watch(
     browser: sync_api.Browser | async_api.Browser,
     *,
+    through: HttpWatcher | None = None,
     manual_marks: bool = False,
     **context_options: Any,
 ) -> SyncWatcher | AsyncWatcher:
-    """Give each attempt a fresh `watcher.context(attempt)`, and close it within a deadline.
+    """Make a watcher that gives each attempt a fresh browser context, and closes it at the end.
 
-    By default the attempt is marked when it gets the context. `manual_marks=True` is your promise
-    that the steps before `begin_effect()`, and closing the page, are harmless.
+    The block gets its context from `watcher.context(attempt)`. If the attempt fails, the watcher
+    reports what happened to the browser, and whether the cleanup is confirmed.
+
+    Prefer `through`. It marks the attempt at the first byte of each write, stops Chromium and the
+    page from repeating a write that is in doubt, and allows a lease. With neither `through` nor
+    `manual_marks`, taking the context marks the attempt, so almost any failure quarantines.
+
+    Args:
+        browser: A Chromium browser from either of Playwright's APIs.
+        through: The watcher of a sync httpx client, also for an async browser. All the context's
+            requests then pass a relay on loopback, and leave through that client, whose
+            `harmless`, `not_processed` and `repeatable` apply to them.
+        manual_marks: Your promise that every step before your own `attempt.begin_effect()`, and
+            closing the page, is harmless. Taking the context then leaves no mark.
+        **context_options: Passed to `browser.new_context`, such as `base_url` or `storage_state`.
+
+    Returns:
+        A `SyncWatcher` or an `AsyncWatcher`, to match the browser. It can serve many attempts.
+
+    Raises:
+        TypeError: `browser` is no Playwright browser, or `through` is not the watcher of a sync
+            httpx client.
+        ValueError: The browser is not Chromium, or `through` comes with `manual_marks`, `proxy` or
+            `client_certificates`. Set the last two on the httpx client.
+        RuntimeError: This version of Playwright's sync API cannot be given a deadline.
+
+    Example:
+        This function buys at most once, wherever the browser crashes. Call it with a launched
+        browser.
+
+        >>> import httpx
+        >>> from recovery_evidence.adapters import httpx as watched_httpx, playwright
+        >>> reads_are_harmless = watched_httpx.watch(
+        ...     httpx.Client(), harmless=lambda request: request.method == "GET"
+        ... )
+        >>> def buy(browser, operation, url):
+        ...     watcher = playwright.watch(browser, through=reads_are_harmless)
+        ...     with operation.attempt(watcher, lease=60) as attempt:
+        ...         page = watcher.context(attempt).new_page()
+        ...         page.goto(url)
+        ...         page.click("text=Buy")
+        ...         page.wait_for_selector("text=Thanks")
     """
     if not isinstance(browser, (sync_api.Browser, async_api.Browser)):
         raise TypeError(f"browser: expected a Playwright Browser, got {type(browser).__name__}")
@@ -149,10 +252,11 @@ def watch(
         raise TypeError(f"manual_marks: expected bool, got {type(manual_marks).__name__}")
     if browser.browser_type.name != "chromium":
         raise ValueError("browser: expected Chromium, as no other tells us its processes")
+    route = None if through is None else Through(through, manual_marks, context_options)
     if isinstance(browser, async_api.Browser):
-        return AsyncWatcher(browser, manual_marks, context_options)
+        return AsyncWatcher(browser, manual_marks, route, context_options)
     if not (hasattr(browser, "_sync") and hasattr(browser, "_impl_obj")):
         raise RuntimeError(
             "this Playwright's sync API cannot be given a deadline; use the async one"
         )
-    return SyncWatcher(browser, manual_marks, context_options)
+    return SyncWatcher(browser, manual_marks, route, context_options)
