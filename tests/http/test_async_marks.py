@@ -141,7 +141,7 @@ def test_a_block_that_ends_during_a_mark_sends_nothing(run, rival, serve, operat
     assert (operation.state, server.commits) == (QUARANTINED, 0)
 
 
-def test_a_block_that_ends_well_without_an_effect_leaves_the_operation_ready(run, operation):
+def test_an_async_block_that_ends_well_without_an_effect_leaves_the_operation_ready(run, operation):
     async def main(client, watcher, tasks):
         async with operation.attempt(watcher):
             pass

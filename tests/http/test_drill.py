@@ -85,7 +85,9 @@ def drill(journal, operation, method):
         ("commit, 303 to a 429", False, 1, ERROR),
     ],
 )
-def test_faults(drill, client, serve, fault, retried, commits, kind):
+def test_each_fault_is_retried_only_if_the_request_never_left(
+    drill, client, serve, fault, retried, commits, kind
+):
     server = serve(fault, tls=fault.startswith("TLS"))
     found = drill(client, server.url, retried=retried, heal=server.open, impatient=kind is TIMEOUT)
     assert (server.commits, found) == (commits, kind)
@@ -109,7 +111,7 @@ def test_a_connection_from_before_watch_is_neither_unseen_nor_resent_on(
     assert server.commits == commits
 
 
-def test_a_stale_keep_alive_is_not_resent(drill, client, serve):
+def test_a_request_on_a_stale_keep_alive_connection_is_not_resent(drill, client, serve):
     server = serve("stale keep-alive")
     client.watch(harmless=is_health_check, not_processed=is_429)
     client.send("GET", f"{server.url}/health", b"")
@@ -147,7 +149,9 @@ os.kill(os.getpid(), 9)"""
         (True, "commit, reset", False, 1),
     ],
 )
-def test_proxies(drill, make_client, serve, stack, tunnel, fault, retried, commits):
+def test_a_fault_behind_a_proxy_is_retried_only_if_no_request_left_for_it(
+    drill, make_client, serve, stack, tunnel, fault, retried, commits
+):
     proxy = stack.enter_context(Proxy())
     server = serve(tls=tunnel) if fault == "proxy down" else serve(fault, tls=tunnel)
     if fault != "proxy down":

@@ -93,7 +93,7 @@ def test_the_first_cause_is_the_clients_own_error_as_the_journal_describes_it(se
     assert (first.name, first.message) == (type(error).__name__, str(error))
 
 
-def test_without_repeatable_a_plain_attempt_lets_it_go_with_one_warning(
+def test_without_repeatable_a_plain_attempt_lets_a_repeat_go_with_one_warning(
     client, serve, operation, caplog
 ):
     server = serve("commit, 502", "commit, 502")
@@ -141,7 +141,7 @@ def test_by_default_only_the_same_key_makes_a_post_repeatable(
     assert bool(caplog.messages) is warns
 
 
-def test_by_default_a_get_is_repeatable(client, serve, operation, caplog):
+def test_a_failed_get_may_be_repeated_by_default(client, serve, operation, caplog):
     server = serve()
     with operation.attempt(client.watch()):
         for _ in range(3):
@@ -181,7 +181,9 @@ def test_a_request_that_is_not_in_doubt_may_be_sent_again(client, serve, operati
     assert (server.commits, operation.state) == (1, COMPLETED)
 
 
-def test_auth_flows_redirects_polling_and_a_batch_go_on(make_client, serve, operation):
+def test_auth_flows_polling_and_other_items_of_a_batch_are_no_repeats(
+    make_client, serve, operation
+):
     client, server = make_client(auth=True), serve("401", "commit, 200", "commit, reset")
     with operation.attempt(client.watch(repeatable=never)):
         client.send("POST", f"{server.url}/signed")
@@ -194,7 +196,9 @@ def test_auth_flows_redirects_polling_and_a_batch_go_on(make_client, serve, oper
 
 
 @pytest.mark.parametrize("streamed", ["first", "second", "multipart"])
-def test_a_streamed_or_multipart_body_counts_as_the_same(client, serve, operation, streamed):
+def test_a_streamed_or_multipart_body_counts_as_a_repeat_of_any_other(
+    client, serve, operation, streamed
+):
     server = serve("commit, reset")
     with refused(), operation.attempt(client.watch(repeatable=never)):
         if streamed == "multipart":
@@ -213,7 +217,7 @@ def test_a_redirect_that_cannot_be_read_leaves_its_request_in_doubt(client, serv
     assert server.commits == 1
 
 
-def test_a_call_whose_hook_fails_after_a_success_is_in_doubt(client, serve, operation):
+def test_a_call_whose_response_hook_fails_after_a_success_is_in_doubt(client, serve, operation):
     server = serve()
     client.add_hook(mock.Mock(append=mock.Mock(side_effect=OSError("the audit log is full"))))
     with refused(), operation.attempt(client.watch(repeatable=never)):
@@ -262,7 +266,7 @@ def test_one_client_cannot_repeat_anothers_request(client, serve, operation, sta
     assert server.commits == 1
 
 
-def test_an_inner_attempt_shares_doubts_with_its_outer_but_not_with_its_neighbour(
+def test_an_inner_attempt_shares_doubts_with_its_outer_but_not_with_its_sibling(
     client, serve, journal
 ):
     server, watcher = serve("commit, reset", "commit, reset"), client.watch(repeatable=never)
@@ -299,7 +303,7 @@ def failing_client(sent):
     return httpx.Client(transport=httpx.MockTransport(handler), base_url="http://127.0.0.1")
 
 
-def test_memory_is_bounded_and_past_the_bound_every_request_is_a_repeat(operation):
+def test_requests_in_doubt_take_bounded_memory_and_past_the_bound_all_are_repeats(operation):
     sent, size = [], 50_000
     with failing_client(sent) as client, operation.attempt(watch(client, repeatable=never)):
         tracemalloc.start()
@@ -319,7 +323,7 @@ def test_memory_is_bounded_and_past_the_bound_every_request_is_a_repeat(operatio
 
 
 @pytest.mark.parametrize("given", ["watcher", "manual"])
-def test_ended_attempts_are_not_kept(journal, given):
+def test_the_requests_of_ended_attempts_are_not_kept_in_memory(journal, given):
     requests = weakref.WeakSet()
     with failing_client([]) as client:
         watcher = watch(client)

@@ -96,7 +96,7 @@ def instrument(stack):
 
 
 @pytest.mark.parametrize(("fault", "state", "commits"), AS_WITHOUT_INSTRUMENTS)
-def test_plain_opentelemetry_changes_nothing(
+def test_a_watched_client_under_opentelemetry_retries_and_quarantines_as_without_it(
     instrument, make_client, serve, operation, fault, state, commits
 ):
     for each in (HTTPXClientInstrumentor, HTTPX2ClientInstrumentor, AioHttpClientInstrumentor):
@@ -107,7 +107,8 @@ def test_plain_opentelemetry_changes_nothing(
     assert (state_after(operation, make_client(), server.url), server.commits) == (state, commits)
 
 
-def test_sentry_changes_nothing(serve):
+@pytest.mark.large
+def test_a_watched_client_under_sentry_retries_and_quarantines_as_without_it(serve):
     """In a process of its own, as Sentry's patches cannot be undone."""
     cases = [(name, serve(case[0]), case) for name in CLIENTS for case in AS_WITHOUT_INSTRUMENTS]
     code = f"""
@@ -194,7 +195,7 @@ PLACES = [
 
 @pytest.mark.parametrize("then", ["raises", "gets a 429"])
 @pytest.mark.parametrize(("name", "module", "place"), PLACES)
-def test_a_wrapper_that_sends_by_itself_is_never_safe(
+def test_a_wrapper_that_sends_in_the_clients_place_is_never_safe_to_retry(
     serve, operation, stack, monkeypatch, name, module, place, then
 ):
     client, server = stack.enter_context(CLIENTS[name]()), serve("commit, 200", "429")
@@ -310,7 +311,7 @@ def test_httpx_is_refused_if_we_cannot_see_its_failures(httpx_client, library, m
         httpx_client().watch()
 
 
-def test_a_watched_response_is_still_the_clients_own(library, serve, operation):
+def test_a_watched_clients_response_keeps_its_type_and_behaviour(library, serve, operation):
     with library.Client(trust_env=False) as client, operation.attempt(watch(client)):
         response = client.post(serve().url)
     assert response.elapsed.total_seconds() > 0

@@ -57,14 +57,16 @@ def test_without_not_processed_a_429_quarantines(client, serve, operation):
 @pytest.mark.parametrize(
     ("hook", "commits", "state"), [("harmless", 0, READY), ("not_processed", 1, QUARANTINED)]
 )
-def test_a_hook_must_answer_a_real_bool(client, serve, operation, hook, commits, state):
+def test_harmless_and_not_processed_must_answer_a_real_bool(
+    client, serve, operation, hook, commits, state
+):
     server = serve()
     with pytest.raises(TypeError, match=hook), operation.attempt(client.watch(**{hook: repr})):
         client.send("POST", server.url)
     assert (server.commits, operation.state) == (commits, state)
 
 
-def test_hooks_from_before_and_after_watch_keep_working(client, serve, operation):
+def test_a_clients_own_hooks_from_before_and_after_watch_keep_working(client, serve, operation):
     seen = []
     client.add_hook(seen)
     watcher = client.watch()
@@ -86,7 +88,7 @@ def test_watch_twice_gives_the_same_watcher_and_refuses_other_hooks(client, serv
     assert (server.commits, operation.state) == (1, COMPLETED)
 
 
-def test_a_hook_removed_before_an_attempt_stops_it(client, serve, operation):
+def test_an_attempt_cannot_start_after_the_watchers_hook_was_removed(client, serve, operation):
     watcher = client.watch()
     client.remove_hook()
     with pytest.raises(RuntimeError, match="hook was removed"), operation.attempt(watcher):
@@ -96,7 +98,7 @@ def test_a_hook_removed_before_an_attempt_stops_it(client, serve, operation):
     assert operation.state is COMPLETED
 
 
-def test_a_hook_removed_during_an_attempt_counts_as_a_mark(client, serve, operation):
+def test_removing_the_watchers_hook_during_an_attempt_counts_as_a_mark(client, serve, operation):
     server = serve("commit, reset")
     with pytest.raises(client.errors), operation.attempt(client.watch(), manual):
         client.remove_hook()
@@ -104,7 +106,7 @@ def test_a_hook_removed_during_an_attempt_counts_as_a_mark(client, serve, operat
     assert (server.commits, operation.state) == (1, QUARANTINED)
 
 
-def test_wrong_arguments_are_type_errors(client):
+def test_watch_raises_type_error_for_a_wrong_client_or_hook(client):
     with pytest.raises(TypeError, match="^client: expected .*, got urllib3.PoolManager$"):
         client.adapter.watch(urllib3.PoolManager())
     with pytest.raises(TypeError, match="^repeatable: expected a function"):
@@ -167,7 +169,9 @@ def test_a_block_whose_clients_saw_no_request_gets_one_warning(
 
 
 @pytest.mark.parametrize("reason", ["harmless", "inner", "marked", "other watcher", "raised"])
-def test_no_warning_where_the_silence_is_explained(client, serve, journal, caplog, reason):
+def test_a_block_without_a_marked_request_gets_no_warning_where_that_has_a_reason(
+    client, serve, journal, caplog, reason
+):
     watchers = [client.watch(harmless=lambda _: True)] + [manual] * (reason == "other watcher")
     inner = journal.operation("inner").attempt(manual) if reason == "inner" else nullcontext()
     with suppress(OSError), journal.operation("outer").attempt(*watchers) as attempt, inner:

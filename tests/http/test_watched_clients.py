@@ -427,3 +427,14 @@ def test_an_error_that_lost_its_traceback_is_judged_by_its_request(
         caught.value.__cause__ = caught.value.__context__ = None
         raise caught.value.with_traceback(None)
     assert operation.state is state
+
+
+def test_an_sdks_own_error_that_carries_an_unwatched_writes_response_is_a_doubt(
+    watched, serve, operation, stack
+):
+    session = stack.enter_context(Requests()).raw
+    with pytest.raises(LookupError), operation.attempt(watched_clients):
+        error = LookupError("the provider failed")
+        error._response = session.post(serve("commit, 502").url)
+        raise error
+    assert operation.state is QUARANTINED

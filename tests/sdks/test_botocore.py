@@ -62,7 +62,7 @@ ROUTES = pytest.mark.parametrize(
 
 @ROUTES
 @pytest.mark.parametrize("mode", MODES)
-def test_a_refused_connection_is_retried(connect, operation, mode, route):
+def test_an_aws_call_whose_connection_is_refused_is_retried(connect, operation, mode, route):
     server, client = connect("refused", mode=mode, **route)
     watcher = watch(client)
     assert run(operation, watcher, send, client) is not None
@@ -79,7 +79,7 @@ def test_a_refused_connection_is_retried(connect, operation, mode, route):
 @ROUTES
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("fault", ["reset", "502"])
-def test_a_sent_request_is_never_retried(connect, operation, mode, route, fault):
+def test_an_aws_call_that_was_sent_is_never_retried(connect, operation, mode, route, fault):
     server, client = connect(f"commit, {fault}", mode=mode, **route)
     assert run(operation, watch(client), send, client) == "AttemptSealedError"
     assert (len(server.heads), server.commits, operation.state) == (1, 1, QUARANTINED)
@@ -87,7 +87,7 @@ def test_a_sent_request_is_never_retried(connect, operation, mode, route, fault)
     assert "502" in first if fault == "502" else "ConnectionError" in first or "Closed" in first
 
 
-def test_a_connection_from_before_the_watch_is_no_way_around_it(connect, operation):
+def test_an_aws_call_on_a_connection_pooled_before_watch_is_still_marked(connect, operation):
     server, client = connect()
     send(client)
     server.faults.append("commit, reset")
@@ -105,7 +105,9 @@ def test_a_connection_from_before_the_watch_is_no_way_around_it(connect, operati
     ],
     ids=["bad checksum", "timeout as a 400", "error under a 200"],
 )
-def test_a_failure_that_the_status_hides_is_not_resent(connect, operation, mode, service, fault):
+def test_an_aws_failure_that_the_http_status_hides_is_not_resent(
+    connect, operation, mode, service, fault
+):
     server, client = connect(fault, service=service, mode=mode)
     assert run(operation, watch(client), AWS_CALLS[service], client) is not None
     assert (server.commits, operation.state) == (1, QUARANTINED)
@@ -142,7 +144,7 @@ def test_a_retry_that_is_signed_into_another_url_is_still_a_repeat(connect, oper
     assert (error, server.commits) == ("AttemptSealedError", 1)
 
 
-def test_other_requests_go_on_after_one_has_failed(connect, operation):
+def test_other_aws_calls_still_go_after_one_is_in_doubt(connect, operation):
     server, client = connect("commit, reset", service="dynamodb")
     with operation.attempt(watch(client)):
         with pytest.raises(AttemptSealedError) as refusal:
@@ -231,13 +233,13 @@ def test_a_token_that_is_also_another_parameters_value_makes_no_repeat(stack, op
     assert len(server.heads) == 2
 
 
-def test_a_get_is_resent(connect, operation):
+def test_botocore_may_resend_a_get(connect, operation):
     server, client = connect("reset before the read", service="s3")
     assert run(operation, watch(client), client.get_object, Bucket="orders", Key="17") is None
     assert (len(server.heads), list(server.faults)) == (1, [])
 
 
-def test_a_timeout_has_its_kind(stack, operation):
+def test_a_botocore_timeout_has_the_kind_timeout(stack, operation):
     server = stack.enter_context(Provider("commit, hang"))
     client = aws_client(stack, "sqs", server.url, timeout=0.2, retries={"total_max_attempts": 1})
     run(operation, watch(client), send, client)
@@ -294,7 +296,7 @@ def test_a_stubbed_call_completes_its_operation(connect, operation):
     assert (server.heads, operation.state) == ([], COMPLETED)
 
 
-def test_presigning_needs_no_attempt(connect):
+def test_presigning_an_s3_url_needs_no_attempt(connect):
     server, client = connect(service="s3")
     watch(client)
     client.meta.events.register("before-call", lambda **_: None)
@@ -344,7 +346,7 @@ def test_watching_again_gives_the_same_watcher_and_a_removed_hook_is_noticed(con
     assert run(operation, watcher, send, client) == "RuntimeError"
 
 
-def test_a_client_that_it_cannot_take_is_named_with_its_package(connect, monkeypatch):
+def test_watch_refuses_a_boto3_resource_or_async_client_and_names_its_package(connect, monkeypatch):
     server, client = connect()
     with pytest.raises(TypeError, match=r"meta\.client, got boto3\.sqs\.ServiceResource"):
         watch(aws_session().resource("sqs", endpoint_url=server.url))
@@ -394,6 +396,7 @@ drill()
 """
 
 
+@pytest.mark.large
 def test_plain_opentelemetry_and_sentry_keep_the_safe_retries():
     result = python("-c", INSTRUMENTED)  # both patch classes for good
     assert result.stdout.splitlines() == ["0 READY", "1 QUARANTINED", "0 READY"] * 2, result.stderr

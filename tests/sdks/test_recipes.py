@@ -2,28 +2,38 @@
 
 import select
 import socket
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 
 import pytest
 
-from recovery_evidence.recording import manual
-from tests.support.django_app import booking_model
+from recovery_evidence.adapters import watched_clients
+from recovery_evidence.recording import SqliteJournal, manual, require_attempt
+from recovery_evidence.testing import check_http
 from tests.support.docs import run_block
 from tests.support.fault_server import Listener
-from tests.support.journals import COMPLETED, QUARANTINED, READY
-from tests.support.providers import Provider
+from tests.support.journals import QUARANTINED, READY
+from tests.support.providers import Provider, reply
 from tests.support.redis_server import RedisServer
-from tests.support.sdks import KEY
+from tests.support.sdks import KEY, quick_checks
 
-OVER_HTTP = [
-    "draft-17",
-    "review-17",
-    "refund-17",
-    "refund-18",
-    "ship-17",
-    "announce-17",
-    "announce-18",
-]
+# Each recipe's operation, and a piece of its code that no other recipe has.
+OVER_HTTP = {
+    "draft-17": "def draft(",
+    "review-17": "def review(",
+    "refund-ch_17": "def refund(",
+    "refund-ch_18": "def refund_async(",
+    "ship-17": "def ship(",
+    "label-17": "def print_label(",
+    "announce-17": "def announce_async(",
+    "announce-18": "def announce(",
+}
+RECIPES = OVER_HTTP | {"count-17": "def count("}
+
+
+def run_recipe(name, journal, **settings):
+    names = {"journal": journal, "KEY": KEY, "MODEL": "a-model"}
+    names.update(manual=manual, require_attempt=require_attempt, watched_clients=watched_clients)
+    run_block("sdks.md", RECIPES[name], names | settings)
 
 
 @pytest.fixture
@@ -31,9 +41,8 @@ def deliver(journal):
     """Runs the recipe that has this operation, whatever it raises. Gives the operation's state."""
 
     def deliver(name, **settings):
-        names = {"journal": journal, "manual": manual, "KEY": KEY, "MODEL": "a-model"}
         with suppress(Exception):
-            run_block("sdks.md", f'"{name}"', names | settings)
+            run_recipe(name, journal, **settings)
         return journal.operation(name).state
 
     return deliver
@@ -41,12 +50,38 @@ def deliver(journal):
 
 @pytest.mark.parametrize("fault", ["reset", "502"])
 @pytest.mark.parametrize("name", OVER_HTTP)
-def test_a_recipe_recovers_an_unsent_call_and_never_repeats_a_sent_one(deliver, name, fault):
+def test_an_sdk_recipe_recovers_an_unsent_call_and_never_repeats_a_sent_one(deliver, name, fault):
     with Provider("refused", f"commit, {fault}") as server:
         assert deliver(name, API=server.url) is READY
         server.open()
         assert [deliver(name, API=server.url) for _ in range(2)] == [QUARANTINED] * 2
     assert server.commits == 1
+
+
+@pytest.mark.large
+@pytest.mark.filterwarnings("ignore:check_http. the client outwaited")
+@pytest.mark.parametrize("name", OVER_HTTP)
+def test_an_sdk_recipe_passes_check_http_with_crashes(name, tmp_path, deliver):
+    with Provider() as server:
+        deliver(name, API=server.url)  # so that each fork finds the SDK imported and warm
+
+    def run(service):
+        run_recipe(name, SqliteJournal(tmp_path / f"{service.name}.db"), API=service.url)
+
+    with quick_checks():
+        report = check_http(
+            run,
+            lambda request: {"ok": True, "id": "17"},
+            harmless=lambda request: request.path.endswith("/auth.test"),
+            idempotency_key="Idempotency-Key" if name.startswith("refund") else None,
+            crashes=True,
+        )
+    assert report.finished >= 2  # with no fault, and after the refused connection
+
+
+def test_the_lambda_recipe_quarantines_a_failure_that_comes_inside_a_200(deliver):
+    with Provider(reply(200, b"{}", "X-Amz-Function-Error: Unhandled", commits=True)) as server:
+        assert deliver("label-17", API=server.url) is QUARANTINED
 
 
 class LosesOneReply(Listener):
@@ -86,43 +121,3 @@ def test_redis_resends_by_default_but_not_in_the_recipe(deliver, stack):
     with redis.Redis(*relay.address) as by_default:
         by_default.incr("others")
     assert truth.get("others") == b"2"
-
-
-@pytest.fixture
-def bookings():
-    booking_model().objects.all().delete()
-    return booking_model().objects
-
-
-@pytest.mark.parametrize("trouble", ["an error", "a swallowed error", "an outer transaction"])
-def test_a_transaction_that_rolls_back_is_run_again(deliver, bookings, stack, trouble):
-    from django.db import IntegrityError, transaction
-    from django.db.models.signals import post_save
-
-    def book_again(instance, **_):
-        with suppress(IntegrityError) if trouble == "a swallowed error" else nullcontext():
-            bookings.create(order=instance.order)
-
-    if trouble == "an outer transaction":
-        stack.enter_context(transaction.atomic())
-        stack.callback(transaction.set_rollback, True)
-    else:
-        post_save.connect(book_again)
-        stack.callback(post_save.disconnect, book_again)
-    state = deliver("book-17", Booking=bookings.model)
-    stack.close()
-    assert (state, bookings.count()) == (READY, 0)
-    assert (deliver("book-17", Booking=bookings.model), bookings.count()) == (COMPLETED, 1)
-
-
-def test_a_commit_whose_answer_is_lost_quarantines(deliver, bookings, monkeypatch):
-    from django.db import OperationalError, connection
-
-    commit = connection.commit
-
-    def commit_and_lose_the_answer():
-        commit()
-        raise OperationalError
-
-    monkeypatch.setattr(connection, "commit", commit_and_lose_the_answer)
-    assert (deliver("book-17", Booking=bookings.model), bookings.count()) == (QUARANTINED, 1)

@@ -1,13 +1,16 @@
 """The manual's SMTP watcher against aiosmtpd. The server's list of deliveries is the truth."""
 
 import smtplib
+from contextlib import suppress
 
 import pytest
 
 from recovery_evidence.recording import AlreadyCompletedError, QuarantinedError
+from recovery_evidence.testing import check_tcp
 from tests.support.docs import run_block
 from tests.support.journals import COMPLETED, QUARANTINED, READY
 from tests.support.mail_server import MailServer
+from tests.support.sdks import quick_checks
 
 ANN, BOB = "ann@example.com", "bob@example.com"
 
@@ -58,3 +61,19 @@ def test_each_of_two_recipients_gets_one_mail_though_one_is_deferred(page):
             page["invite"](18, ANN)
         page["invite"](18, BOB)
     assert server.delivered == [ANN, BOB]
+
+
+@pytest.mark.large
+@pytest.mark.filterwarnings("ignore:check_tcp. the client outwaited")
+def test_the_smtp_watcher_passes_check_tcp_under_a_blind_retry(page):
+    def run(service):
+        page["SMTP_ADDRESS"], recipient = service.address, f"{service.name}@example.com"
+        with suppress(OSError):
+            return page["invite"](18, recipient)
+        page["invite"](18, recipient)
+
+    def commits(name):
+        return server.delivered.count(f"{name}@example.com")
+
+    with MailServer() as server, quick_checks():
+        assert check_tcp(run, server.address, commits=commits).finished >= 2

@@ -13,6 +13,7 @@ from importlib import import_module
 from types import SimpleNamespace
 from unittest import mock
 
+from recovery_evidence.adapters import watched_clients
 from recovery_evidence.recording import manual
 from tests.support.fault_server import authority, client_tls
 
@@ -59,14 +60,15 @@ def back_off(seconds):
         yield
 
 
-def never(_):
-    return False
+def quick_checks():
+    """`check_http` stays silent only for a moment, so that clients can keep their long timeouts."""
+    return mock.patch("recovery_evidence.testing._limits.MAX_SILENCE_SECONDS", 0.05)
 
 
 class Sdk(ExitStack):
     """`connect` makes the client, and gives what is watched. `send` makes one call that acts."""
 
-    repeatable = staticmethod(never)
+    watcher = watched_clients
 
     def __init__(self, url, *, watched=True, timeout=30):
         super().__init__()
@@ -79,7 +81,7 @@ class Sdk(ExitStack):
     def watch(self, client):
         if self.watched:
             adapter = import_module(f"recovery_evidence.adapters.{self.adapter}")
-            self.watcher = adapter.watch(client, repeatable=self.repeatable)
+            self.own_watcher = adapter.watch(client)
 
     def gate(self, operation):
         return operation.attempt(self.watcher) if self.watched else nullcontext()
@@ -165,7 +167,7 @@ class AsyncAnthropic(AsyncSdk, Anthropic):
 
 
 class Stripe(Sdk):
-    adapter, repeatable = "requests", None
+    adapter = "requests"
     options = None
 
     def connect(self):
@@ -256,7 +258,7 @@ AWS_CALLS = {
 
 
 class Aws(Sdk):
-    adapter, repeatable = "botocore", None
+    adapter = "botocore"
 
     def __init__(self, service, url, **options):
         self.service = service

@@ -114,7 +114,7 @@ def _find_unwatched_sender(frames: list[FrameType]) -> FrameType | None:
 
 def _responses(error: BaseException, frames: list[FrameType]) -> Iterator[Any]:
     """The responses that the error carries or that its frames held, and their redirects."""
-    found = [vars(error).get("response")]
+    found = list(vars(error).values())  # each SDK has its own name for the response
     for names in (frame.f_locals for frame in frames):
         found += (names.get("self"), names.get("response"), names.get("r"))
         found += names.get("history") or ()
