@@ -127,6 +127,7 @@ class FaultServer(Listener):
         self.dead = Listener()
         self.tls = tls
         if tls:
+            server_tls()  # made now, or a server's thread could race the client to a second CA
             self.url = self.url.replace("http", "https")
         if not self.take("refused"):
             self.open()

@@ -43,7 +43,7 @@ def looping(request):
 
 
 @pytest.mark.parametrize("loop", LOOPS.values(), ids=LOOPS)
-def test_good_loops_pass(looping, loop, seed):
+def test_check_retry_loop_passes_loops_that_follow_the_rule(looping, loop, seed):
     check_retry_loop(looping(loop(by_the_rule)), seed=seed)
 
 
@@ -69,7 +69,7 @@ def swallow_cancellation(error):
     ],
     ids=["always retry", "never retry", "ignore cleanup", "wrap the error", "swallow cancellation"],
 )
-def test_bad_loops_are_caught(looping, predicate, on_error, law):
+def test_check_retry_loop_names_the_law_that_a_bad_loop_breaks(looping, predicate, on_error, law):
     with pytest.raises(AssertionError, match=law):
         check_retry_loop(looping(plain_loop(predicate), on_error))
 
@@ -124,7 +124,7 @@ def test_a_lambda_around_an_async_loop_works_even_inside_a_running_loop():
     asyncio.run(main())
 
 
-def test_seed_and_cases_are_bounded():
+def test_a_check_refuses_a_seed_or_cases_out_of_range():
     for options in ({"seed": -1}, {"seed": 2**64}, {"cases": 0}, {"cases": 1_000_001}):
         with pytest.raises(ValueError, match=f"^{next(iter(options))}: expected"):
             check_retry_loop(print, **options)

@@ -141,7 +141,7 @@ def passes_them_to_a_function_without_any(*arguments, **options):
     passes_its_options_on,
     passes_them_to_a_function_without_any,
 )
-def test_the_rule_in_any_wrapping_is_accepted(program):
+def test_check_decision_accepts_any_true_wrapper_of_the_rule(program):
     check_decision(program)
 
 
@@ -164,7 +164,7 @@ def test_a_stricter_policy_is_accepted_only_if_allowed(program):
 @pytest.mark.parametrize(
     "function", [lambda e: None if decide(e) is SAFE else QUARANTINE, dir, max]
 )
-def test_stricter_does_not_mean_any_answer(function):
+def test_allow_stricter_still_rejects_an_answer_that_is_no_verdict(function):
     with pytest.raises(AssertionError, match="^expected RetryDisposition"):
         check_decision(function, allow_stricter=True)
 
@@ -256,7 +256,7 @@ def test_a_check_can_be_called_from_a_trio_test():
     trio.run(main)
 
 
-def test_each_call_of_the_task_is_a_new_attempt():
+def test_check_retry_loop_gives_each_call_of_the_task_a_new_attempt():
     numbers = []
 
     def policy(evidence, expected):
@@ -380,20 +380,20 @@ def no_warnings_of_quarantines(caplog):
     once_under_its_own_trio_run,
     recovers_by_itself,
 )
-def test_a_right_program_is_accepted(program, seed, caplog):
+def test_check_at_most_once_accepts_a_right_program(program, seed, caplog):
     check_at_most_once(program(MemoryJournal()), seed=seed, cases=40)
     check_at_most_once(program(MemoryJournal()), seed=seed, cases=60, crashes=True)
     assert caplog.records == []
 
 
 @each(once, once_under_asyncio, once_under_trio)
-def test_a_right_program_is_accepted_on_a_durable_journal(program, durable, seed):
+def test_check_at_most_once_accepts_a_right_program_on_a_durable_journal(program, durable, seed):
     check_at_most_once(program(durable), seed=seed, cases=12, crashes=True)
     assert durable.counts()[RUNNING] == 0
 
 
 @pytest.mark.parametrize("loop", LOOPS.values(), ids=LOOPS)
-def test_no_retry_library_gets_a_step_past_a_death(loop, seed):
+def test_no_retry_library_reaches_the_journal_after_a_staged_death(loop, seed):
     journal = MemoryJournal()
 
     def charge(service):
@@ -406,7 +406,7 @@ def test_no_retry_library_gets_a_step_past_a_death(loop, seed):
     check_at_most_once(run, seed=seed, cases=20, crashes=True)
 
 
-def test_a_program_that_opens_its_file_for_each_call_is_accepted(path):
+def test_check_at_most_once_accepts_a_program_that_opens_its_journal_for_each_call(path):
     def run(service):
         with SqliteJournal(path) as journal:
             gated(journal)(service)
@@ -482,7 +482,7 @@ LATE_MARKS = (
 
 
 @each(*LATE_MARKS, has_no_journal, has_a_new_journal_for_each_call, has_a_random_name)
-def test_only_crashes_show_these_wrong_programs(program):
+def test_check_at_most_once_needs_crashes_to_reject_a_late_mark_or_a_forgetful_program(program):
     run = program(MemoryJournal())
     check_at_most_once(run, cases=20)
     with pytest.raises(AssertionError, match="^the service committed 2 times") as caught:
@@ -548,7 +548,9 @@ def pay_once(service) -> None:
 @pytest.mark.parametrize(
     ("program", "law"), [(voids_nothing, "committed 2 times"), (never_retries, "was not retried")]
 )
-def test_these_wrong_programs_are_rejected_with_or_without_crashes(program, law, crashes):
+def test_check_at_most_once_rejects_a_false_void_or_no_retry_with_or_without_crashes(
+    program, law, crashes
+):
     with pytest.raises(AssertionError, match=law):
         check_at_most_once(program(MemoryJournal()), crashes=crashes)
 
@@ -561,6 +563,6 @@ def test_these_wrong_programs_are_rejected_with_or_without_crashes(program, law,
         (check_at_most_once, "crashes"),
     ],
 )
-def test_a_flag_must_be_a_bool(check, flag):
+def test_a_checks_flag_must_be_a_bool(check, flag):
     with pytest.raises(TypeError, match=f"^{flag}: expected bool"):
         check(print, **{flag: "no"})

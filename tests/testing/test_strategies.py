@@ -25,12 +25,12 @@ def find(strategy, condition, settings):
 
 
 @given(testing.evidence(verdict=SAFE), testing.evidence(verdict=QUARANTINE))
-def test_evidence_has_the_verdict_asked_for(safe, held):
+def test_the_evidence_strategy_draws_the_verdict_asked_for(safe, held):
     assert (safe.effect, safe.cleanup) == (BEFORE, CLEAN)
     assert (held.effect, held.cleanup) != (BEFORE, CLEAN)
 
 
-def test_a_verdict_must_be_a_verdict():
+def test_the_evidence_strategy_refuses_a_verdict_of_another_type():
     with pytest.raises(TypeError, match="verdict"):
         testing.evidence(verdict="safe_to_retry")
 

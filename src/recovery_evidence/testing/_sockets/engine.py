@@ -43,7 +43,9 @@ class Protocol(Generic[_C]):
     """What `check_http` and `check_tcp` each supply."""
 
     check: str  # the name of the public function
+    # What to try if a clean run commits nothing, or raises.
     why_nothing_commits: str
+    why_run_raises: str
 
     def service(self, address: tuple[str, int], name: str) -> object:
         """The argument of `run`."""
@@ -201,8 +203,8 @@ class _Engine(Generic[_C]):
         self._call(case)
         if case.endings[-1].how is not How.RETURNED:
             raise _Halted(
-                f"{case.endings[-1].text}, even with no fault. Its traceback is above. If it "
-                f"needs other answers than it got, pass a fake of your own. {_USE_THE_NAME}",
+                f"{case.endings[-1].text}, even with no fault. Its traceback is above. "
+                f"{self._protocol.why_run_raises} {_USE_THE_NAME}",
                 case,
             )
         return case, {} if self._commits is None else self._count(case)

@@ -7,7 +7,7 @@ import signal
 import threading
 import time
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from .. import _limits
@@ -57,13 +57,20 @@ class InProcessWorker(ExitStack):
         self._run = run
         self._address = address
         self._runner = new_runner()
-        self.callback(self._runner.close)
+        self.callback(self._close_loop)
+
+    def _close_loop(self) -> None:
+        """A task that `run` left behind may ignore its cancellation, so this is bounded too."""
+        deadline = time.monotonic() + _limits.MAX_RUN_SECONDS
+        with suppress(RunTookTooLong), _watchdog(lambda: deadline):
+            self._runner.close()
 
     def call(self, case: Case, service: object, listener: Listener) -> Ending:
         case.begin_call(listener, kill_worker=lambda: None)
         try:
-            with observing_connects(self._address, case.on_connect), _watchdog(case):
-                ending = call(self._run, service, self._runner)
+            with observing_connects(self._address, case.on_connect):
+                with _watchdog(lambda: case.deadline):
+                    ending = call(self._run, service, self._runner)
         except* RunTookTooLong as group:  # a task group wraps it
             ending = hung(group.exceptions[0])
         is_overdue = time.monotonic() > case.deadline  # `run` may have swallowed the interruption
@@ -71,13 +78,13 @@ class InProcessWorker(ExitStack):
 
 
 @contextmanager
-def _watchdog(case: Case) -> Iterator[None]:
-    """Past the case's deadline, interrupt this thread again and again until the block is left."""
+def _watchdog(deadline: Callable[[], float]) -> Iterator[None]:
+    """Past the deadline, interrupt this thread again and again until the block is left."""
     is_over = threading.Event()
 
     def watch(interrupt: Callable[[], object]) -> None:
         while not is_over.wait(_TICK_SECONDS):
-            if time.monotonic() > case.deadline:
+            if time.monotonic() > deadline():
                 interrupt()
 
     with _interrupter(is_over) as interrupt:

@@ -68,21 +68,19 @@ def too_many(case: Case, counts: Counts, expected: Counts, target: str | None) -
     ]
     if not effects:
         return None
-    if len(case.endings) > 1:
-        cause = {
-            How.RETURNED: Cause.REDONE_AFTER_RETURN,
-            How.RAISED: Cause.REDONE_AFTER_ERROR,
-            How.KILLED: Cause.REDONE_AFTER_KILL,
-        }[case.endings[-2].how]
-    elif case.script is None:
-        cause = Cause.RESENT
-    elif case.script.fault.timing is Timing.BEFORE or target not in (None, effects[0][0]):
-        cause = Cause.STARTED_OVER
-    elif case.script.fault.timing is Timing.LATE:
-        cause = Cause.RESENT_BEFORE_LATE_COMMIT
-    else:
-        cause = Cause.RESENT
-    return Breach(case, cause, effects)
+    return Breach(case, _why_too_many(case, target in (None, effects[0][0])), effects)
+
+
+def _why_too_many(case: Case, is_faulted_effect: bool) -> Cause:
+    timing = case.script.fault.timing if case.script else None
+    previous_call = case.endings[-2].how if len(case.endings) > 1 else None
+    if previous_call is How.RETURNED:
+        return Cause.REDONE_AFTER_RETURN
+    if timing is Timing.LATE and is_faulted_effect:
+        return Cause.RESENT_BEFORE_LATE_COMMIT
+    if previous_call is not None:
+        return Cause.REDONE_AFTER_KILL if previous_call is How.KILLED else Cause.REDONE_AFTER_ERROR
+    return Cause.RESENT if timing is not Timing.BEFORE and is_faulted_effect else Cause.STARTED_OVER
 
 
 def too_few(case: Case, counts: Counts, expected: Counts) -> Breach | None:

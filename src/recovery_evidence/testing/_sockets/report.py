@@ -130,14 +130,15 @@ def _describe_way(number: int, way: list[Breach]) -> str:
 def _headlines(breach: Breach) -> list[str]:
     lines = []
     for effect, number, expected in breach.effects[:_SHOWN_EFFECTS]:
-        found = f"{printable(effect)} was committed {_times(number)}"
+        how_often = f"committed {_times(number)}" if number else "never committed"
+        found = f"{printable(effect)} was {how_often}"
         if breach.cause is Cause.UNKNOWN_PATH:
             lines.append(f"{found}, but no run without a fault uses that path.")
         elif number > expected:
             lines.append(f"{found}, but a run without a fault commits it {_times(expected)}.")
         else:
-            clean = f"a run without a fault commits it {_times(expected)}"
-            lines.append(f"Work was lost: run returned. {found}, but {clean}.")
+            clean = f"A run without a fault commits it {_times(expected)}"
+            lines.append(f"Work was lost: run returned, yet {found}. {clean}.")
     if (left_out := len(breach.effects) - _SHOWN_EFFECTS) > 0:
         lines.append(f"The same goes for {counted(left_out, 'other effect')}.")
     return lines
@@ -151,7 +152,7 @@ def _history(case: Case) -> list[str]:
     lines = []
     for line, repeats in groupby(case.history):
         number = len(list(repeats))
-        lines.append(line if number == 1 else f"{line} ({_times(number)})")
+        lines.append(line if number == 1 else f"{line}, {_times(number)} in a row")
     if (left_out := len(lines) - MAX_SHOWN_LINES) > 1:
         lines[MAX_SHOWN_LINES // 2 : -MAX_SHOWN_LINES // 2] = [f"... {left_out} more steps ..."]
     return ["   What happened:", *(f"     {line}" for line in lines)]

@@ -192,6 +192,7 @@ class _Relay:
 class TcpProtocol(Protocol[TcpCase]):
     check = "check_tcp"
     why_nothing_commits = "It has to connect to service.address, and commits= has to count that."
+    why_run_raises = "It has to open a new connection to service.address in each call."
 
     def __init__(self, server: tuple[str, int]) -> None:
         self._server = server

@@ -40,6 +40,7 @@ class HttpProtocol(Protocol[HttpCase]):
         "A request commits if it goes to service.url, is no GET, HEAD or OPTIONS, is not harmless, "
         "and gets a status below 400."
     )
+    why_run_raises = "If it needs other answers than it got, let your fake provider give them."
 
     def __init__(self, options: Options) -> None:
         self._options = options

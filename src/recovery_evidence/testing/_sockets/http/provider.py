@@ -102,6 +102,8 @@ class _ProviderAtUrl:
             (name, self._relocate(value, request) if name.lower() == "location" else value)
             for name, value in end_to_end(response.getheaders())
         ]
+        if request.method == "HEAD" and (length := response.getheader("Content-Length")):
+            headers.append(("Content-Length", length))
         return Answer(response.status, headers, body)
 
     def _relocate(self, location: str, request: Request) -> str:

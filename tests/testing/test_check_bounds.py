@@ -1,0 +1,201 @@
+"""A check ends within its bounds whatever `run` does, and leaves nothing behind."""
+
+import asyncio
+import gc
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import pytest
+
+from recovery_evidence.testing import _limits, check_http
+from tests.support import is_alive, wait_until
+from tests.support.checks import failed_cases, failure_of, on_one_line, post, send, twice
+
+pytestmark = pytest.mark.usefixtures("short_silence")
+
+with_and_without_crashes = pytest.mark.parametrize("crashes", [False, True])
+
+
+@pytest.fixture
+def short_calls(monkeypatch):
+    monkeypatch.setattr(_limits, "MAX_RUN_SECONDS", 0.2)
+
+
+def sleeps(service):
+    time.sleep(1000)
+
+
+def spins(service):
+    while True:
+        pass
+
+
+def swallows_the_first_interruption(service):
+    with suppress(BaseException):
+        time.sleep(1000)
+    time.sleep(1000)
+
+
+async def awaits_for_ever(service):
+    await asyncio.Event().wait()
+
+
+async def ignores_cancellation(service):
+    while True:
+        with suppress(asyncio.CancelledError):
+            await asyncio.sleep(1000)
+
+
+@pytest.mark.usefixtures("short_calls")
+@pytest.mark.parametrize(
+    ("run", "crashes"),
+    [
+        (sleeps, False),
+        (sleeps, True),
+        (spins, False),
+        (swallows_the_first_interruption, False),
+        (awaits_for_ever, False),
+        (ignores_cancellation, False),
+    ],
+)
+def test_a_run_that_hangs_fails_the_check(run, crashes):
+    assert "run did not end within 0.2 seconds" in failure_of(check_http, run, crashes=crashes)
+
+
+@pytest.mark.usefixtures("short_calls")
+def test_a_run_that_spins_outside_the_main_thread_fails_the_check():
+    with ThreadPoolExecutor(1) as pool:
+        assert "did not end within" in pool.submit(failure_of, check_http, spins).result()
+
+
+@with_and_without_crashes
+def test_a_run_that_sends_for_ever_fails_the_check_with_a_short_history(crashes, monkeypatch):
+    monkeypatch.setattr(_limits, "MAX_CASE_REQUESTS", 50)
+
+    def run(service):
+        for number in range(10**9):
+            with suppress(OSError):
+                send(service, "GET", f"/pages/{number}")
+            time.sleep(0.01 * (number > 50))
+
+    text = failure_of(check_http, run, crashes=crashes)
+    assert "run did not stop within 50 " in text
+    assert "... 26 more steps ..." in text
+
+
+@pytest.mark.parametrize(
+    ("leave", "crashes", "reason"),
+    [
+        (sys.exit, False, "run exited instead of returning or raising"),
+        (sys.exit, True, "run exited instead of returning or raising"),
+        (lambda: os._exit(3), True, "run exited its process, with the status 3"),
+        (lambda: signal.raise_signal(signal.SIGKILL), True, "with the status -9"),
+        (lambda: pytest.fail("no"), True, "run was ended by Failed"),
+    ],
+)
+def test_a_run_that_exits_after_a_fault_fails_the_check(leave, crashes, reason):
+    def run(service):
+        try:
+            post(service)
+        except ConnectionResetError:
+            leave()
+
+    only = "POST /charges: reset before the commit"
+    text = failure_of(check_http, run, crashes=crashes, only=only)
+    assert reason in text
+    assert failed_cases(text) == {only}
+
+
+def test_a_failure_found_before_the_check_had_to_stop_is_still_reported():
+    def run(service):
+        try:
+            post(service)
+        except ConnectionResetError:
+            post(service)
+        except Exception as error:
+            sys.exit() if error.args == (500,) else post(service)
+
+    text = failure_of(check_http, run)
+    assert "committed twice" in text
+    assert "run exited" in text
+
+
+def test_a_run_that_sends_an_endless_body_fails_the_check():
+    def run(service):
+        post(service, body=iter(lambda: b"x" * 65536, None))
+
+    assert "a body of more than 16777216 bytes" in failure_of(check_http, run)
+
+
+@pytest.mark.parametrize(
+    ("data", "reason"),
+    [
+        (b"\x16\x03\x01 hunter2\r\n\r\n", "not plain HTTP/1.1"),
+        (b"GET / HTTP/1.1\r\nHost: a\r\nhunter2\r\n\r\n", "not plain HTTP/1.1"),
+        (b"GET / HTTP/1.1\r\nCookie: " + b"hunter2" * 50_000, "headers are too long"),
+        (b"CONNECT bank.invalid:443 HTTP/1.1\r\nHost: a\r\n\r\n", "as a proxy"),
+        (b"POST http://bank.invalid/ HTTP/1.1\r\nHost: a\r\n\r\n", "as a proxy"),
+    ],
+    ids=["TLS", "a bad header", "huge headers", "CONNECT", "a whole URL"],
+)
+def test_a_request_that_the_server_cannot_take_fails_the_check_unquoted(data, reason):
+    def run(service):
+        with socket.create_connection(service.url.removeprefix("http://").split(":")) as connection:
+            connection.sendall(data)
+            connection.recv(1)
+
+    text = on_one_line(failure_of(check_http, run))
+    assert reason in text
+    assert "hunter2" not in text
+
+
+def test_a_fake_that_hangs_fails_the_check(monkeypatch):
+    monkeypatch.setattr(_limits, "MAX_PROVIDER_SECONDS", 0.1)
+    release = threading.Event()
+    text = failure_of(check_http, lambda s: post(s, timeout=0.1), lambda request: release.wait())
+    release.set()
+    assert "your fake or a hook did not answer within 0.1 seconds" in text
+
+
+def test_ctrl_c_in_run_reaches_the_caller():
+    def run(service):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        check_http(run)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+@with_and_without_crashes
+def test_a_check_leaves_no_thread_socket_or_signal_handler_behind(crashes):
+    def resources():
+        gc.collect()
+        return {
+            *threading.enumerate(),
+            *os.listdir("/proc/self/fd"),
+            signal.getsignal(signal.SIGURG),
+        }
+
+    before = resources()
+    failure_of(check_http, twice(post), crashes=crashes)
+    assert resources() <= before
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_a_check_with_crashes_ends_every_process_that_run_started(tmp_path):
+    def run(service):
+        for pid in (os.getpid(), subprocess.Popen(["sleep", "1000"]).pid):
+            (tmp_path / str(pid)).touch()
+        post(service)
+
+    failure_of(check_http, run, crashes=True, only="POST /charges: kill after the commit")
+    pids = [int(file.name) for file in tmp_path.iterdir()]
+    assert len(pids) == 2 * 5
+    wait_until(lambda: not any(map(is_alive, pids)))

@@ -1,0 +1,545 @@
+"""What `check_http` counts, how it treats the caller's fake, and what it does around a kill."""
+
+import asyncio
+import http.client
+import json
+import logging
+import os
+import shutil
+import subprocess
+import sys
+import threading
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import attrs
+import pytest
+
+from recovery_evidence.recording import (
+    DeferredJournal,
+    OperationState,
+    SqliteJournal,
+    manual,
+    require_attempt,
+)
+from recovery_evidence.testing import Report, check_http
+from tests.support import python
+from tests.support.checks import Rejected, failed_cases, failure_of, on_one_line, post, send, twice
+from tests.support.fault_server import HOST, Listener
+
+pytestmark = pytest.mark.usefixtures("short_silence")
+
+RESET_AFTER = "POST /charges: reset after the commit"
+KILL_BEFORE = "POST /charges: kill before the commit"
+KILL_AFTER = "POST /charges: kill after the commit"
+KEYED = {"idempotency_key": "Idempotency-Key"}
+
+
+# The cases.
+
+
+def test_each_fault_reaches_the_client_as_described_and_the_fake_only_if_it_commits():
+    seen, commits = {}, []
+
+    def run(service):
+        try:
+            post(service)
+        except Exception as error:
+            seen[service.name] = error.args[0] if isinstance(error, Rejected) else type(error)
+            raise
+
+    report = check_http(run, lambda request: commits.append(request.body.decode()))
+    assert [(error, commits.count(name)) for name, error in seen.items()] == [
+        (ConnectionRefusedError, 0),
+        (ConnectionResetError, 0),
+        (429, 0),
+        (503, 0),
+        (ConnectionResetError, 1),
+        (http.client.IncompleteRead, 1),
+        *[(status, 1) for status in (500, 502, 503, 504)],
+        (504, 1),
+    ]
+    assert report == Report(cases=12, finished=1)  # it outwaited the silence
+    with pytest.raises(attrs.exceptions.FrozenInstanceError):
+        report.cases = 0
+
+
+def test_every_case_has_the_same_url_and_a_new_name():
+    services = []
+    report = check_http(lambda service: (services.append(service), post(service)))
+    assert len({service.url for service in services}) == 1
+    assert len({service.name for service in services}) == len(services) == report.cases + 3
+
+
+def test_each_of_several_writes_meets_each_fault():
+    def run(service):
+        send(service, "GET", "/prices")
+        for path in ("/charges", "/mails", "/mails"):
+            post(service, path)
+
+    assert check_http(run).cases == 3 * 12
+    assert check_http(run, only="POST /mails #2: connection refused") == Report(cases=1, finished=0)
+
+
+def test_writes_that_are_sent_at_the_same_time_each_meet_each_fault():
+    def run(service):
+        with ThreadPoolExecutor(3) as pool:
+            list(pool.map(lambda path: post(service, path), ("/a", "/b", "/c")))
+
+    assert check_http(run).cases == 3 * 12
+
+
+def test_exactly_one_connection_is_refused_so_an_endless_retry_of_refusals_passes():
+    refusals = []
+
+    def run(service):
+        send(service, "GET", "/prices")
+        while True:
+            try:
+                return post(service)
+            except ConnectionRefusedError:
+                refusals.append(service.name)
+
+    assert check_http(run, only="POST /charges: connection refused").finished == 1
+    assert len(refusals) == 1
+
+
+def test_a_client_in_another_program_is_refused_too():
+    curl = shutil.which("curl") or pytest.skip("no curl on PATH")
+
+    def run(service):  # it never looks at curl's status
+        subprocess.run(
+            [curl, "-qs", "--noproxy", "*", f"{service.url}/prices"], capture_output=True
+        )
+        command = [curl, "-qs", "--noproxy", "*", "-d", service.name, f"{service.url}/charges"]
+        statuses.append(subprocess.run(command, capture_output=True).returncode)
+
+    statuses = []
+    assert "Work was lost" in failure_of(check_http, run, only="POST /charges: connection refused")
+    assert statuses == [0, 0, 0, 7]  # 7 is curl's "could not connect"
+
+
+def test_a_late_commit_lands_just_before_the_next_write_and_not_before_a_read():
+    arrivals = []
+
+    def run(service):
+        arrivals.clear()
+        with suppress(Rejected):
+            post(service)
+        send(service, "GET", "/charges")
+        post(service, "/mails")
+
+    only = "POST /charges: 504 and a late commit"
+    check_http(run, lambda request: arrivals.append((request.method, request.path)), only=only)
+    assert arrivals == [("GET", "/charges"), ("POST", "/charges"), ("POST", "/mails")]
+
+
+def test_a_client_that_outwaits_the_silence_gets_one_warning_at_the_callers_line():
+    with pytest.warns(UserWarning, match="outwaited .* timeout went untried") as caught:
+        check_http(post)
+    assert [warning.filename for warning in caught] == [__file__]
+
+
+def test_the_calls_of_an_async_run_share_one_loop_which_is_then_closed():
+    loops = set()
+
+    async def run(service):
+        loops.add(asyncio.get_running_loop())
+        await asyncio.to_thread(post, service)
+
+    check_http(lambda service: run(service))
+    assert [loop.is_closed() for loop in loops] == [True]
+
+
+# The count.
+
+
+@pytest.mark.parametrize("method", ["PUT", "DELETE"])
+def test_a_repeated_put_or_delete_commits_once_only_if_it_is_identical(method):
+    only = f"{method} /orders/{{name}}: reset after the commit"
+
+    def run(body):
+        return twice(lambda service: send(service, method, f"/orders/{service.name}", body()))
+
+    assert check_http(run(lambda: "same"), only=only).finished == 1
+    assert "twice" in failure_of(check_http, run(lambda: uuid.uuid4().hex), only=only)
+
+
+def test_an_id_that_adds_the_number_of_the_try_to_the_name_hides_no_duplicate():
+    def run(service):
+        try:
+            send(service, "PUT", f"/charges/{service.name}-1")
+        except OSError:
+            send(service, "PUT", f"/charges/{service.name}-2")
+
+    text = failure_of(check_http, run, only="PUT /charges/{name}-1: reset after the commit")
+    assert "PUT /charges/{name}-1 was committed twice" in text
+
+
+def test_paths_with_fresh_ids_are_told_apart_by_their_other_parts():
+    def run(service):
+        twice(lambda service: post(service, f"/{uuid.uuid4()}/pay"))(service)
+        post(service, f"/{uuid.uuid4()}/ship")
+
+    cases = failed_cases(failure_of(check_http, run))
+    assert {case.partition(":")[0] for case in cases} == {"POST /*/pay"}
+
+
+def test_a_write_that_the_provider_refuses_is_no_commit():
+    def run(service):
+        with suppress(Rejected):
+            post(service, "/charges", "stale token")
+        post(service)
+
+    def provider(request):
+        return (401, "stale") if request.body == b"stale token" else "ok"
+
+    assert check_http(run, provider).cases == 24
+
+
+def test_the_fake_is_asked_once_for_a_key_and_another_body_gets_422():
+    asked, answers = [], []
+
+    def run(service):
+        asked.clear()
+        key = {"idempotency-key": service.name}
+        answers[:] = [post(service, headers=key), post(service, headers=key)]
+        with pytest.raises(Rejected, match="422"):
+            post(service, body="another", headers=key)
+
+    def provider(request):
+        asked.append(request)
+        return uuid.uuid4().hex
+
+    check_http(run, provider, only="POST /charges #2: silence after the commit", **KEYED)
+    assert len(asked) == 1
+    assert answers[0] == answers[1]
+
+
+def test_a_key_that_every_order_shares_fails_the_check():
+    text = failure_of(
+        check_http, lambda s: post(s, body="17", headers={"Key": "17"}), idempotency_key="Key"
+    )
+    assert "run committed nothing" in text
+    assert "knew its key" in text
+
+
+def test_different_writes_to_one_path_need_the_callers_own_count():
+    calls = []
+
+    def run(service):
+        twice(lambda service: post(service, "/rpc", f"charge {service.name}"))(service)
+        post(service, "/rpc", f"ship {service.name}")
+
+    def commits(name):
+        return {call: calls.count(call) for call in calls if name in call}
+
+    assert "Pass commits=" in on_one_line(failure_of(check_http, run))
+    text = failure_of(check_http, run, lambda r: calls.append(r.body.decode()), commits=commits)
+    assert "charge {name} was committed twice" in text
+    assert "ship" not in text
+
+
+def test_a_count_that_ignores_the_cases_name_fails_the_check():
+    calls = []
+    text = failure_of(check_http, post, lambda r: calls.append(r), commits=lambda name: len(calls))
+    assert "count only the effects of that name" in on_one_line(text)
+
+
+def test_a_clean_run_that_raises_fails_the_check_with_its_error_as_the_cause():
+    with pytest.raises(AssertionError, match="run raised KeyError, even with no fault") as caught:
+        check_http(lambda service: json.loads(post(service))["id"])
+    assert caught.value.__cause__.args == ("id",)
+    with pytest.raises(AssertionError, match="run raised KeyError") as caught:
+        check_http(lambda service: json.loads(post(service))["id"], crashes=True)
+    assert "KeyError: 'id'" in str(caught.value.__cause__)
+
+
+@pytest.mark.parametrize("method", ["GET", "HEAD", "OPTIONS"])
+def test_a_run_that_only_reads_fails_the_check(method):
+    assert "committed nothing" in failure_of(check_http, lambda s: send(s, method, "/charges"))
+
+
+def test_a_fault_that_never_fires_fails_the_check():
+    calls = []
+
+    def run(service):
+        calls.append(service)
+        if len(calls) > 3:
+            raise RuntimeError("the circuit is open")
+        post(service)
+
+    text = failure_of(check_http, run)
+    assert "the fault never fired" in text
+    assert failed_cases(text) == {"POST /charges: connection refused"}
+
+
+def test_clean_runs_that_send_different_writes_fail_the_check():
+    calls = []
+
+    def run(service):
+        calls.append(post(service))
+        if len(calls) % 2:
+            post(service, "/metrics")
+
+    assert "did not commit the same" in failure_of(check_http, run)
+
+
+# The caller's fake.
+
+
+def test_a_provider_function_gets_the_request_and_gives_the_answer():
+    def run(service):
+        headers = {"X-Token": "hunter2"}
+        answers.append(send(service, "PATCH", "/a%20b?c=d", iter([b"one", b"two"]), headers))
+
+    requests, answers = [], []
+    only = "PATCH /a%20b: silence after the commit"
+    check_http(run, lambda r: requests.append(r) or (201, {"id": 17}), only=only)
+    request = requests[-1]
+    assert (request.method, request.path, request.query) == ("PATCH", "/a%20b", "c=d")
+    assert (request.headers["x-TOKEN"], request.body) == ("hunter2", b"onetwo")
+    assert repr(request) == "Request(method='PATCH', path='/a%20b')"
+    assert set(answers) == {b'{"id": 17}'}
+
+
+class Fake(BaseHTTPRequestHandler):
+    """Lives under /api. It redirects each POST to its own address."""
+
+    def do_POST(self):
+        body = self.rfile.read(int(self.headers["Content-Length"]))
+        self.server.seen.append((self.path, self.headers["X-Token"], body))
+        self.send_response(303)
+        self.send_header("Location", f"http://{HOST}:{self.server.server_port}/api/receipt")
+        self.end_headers()
+        self.wfile.write(b"made")
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def fake_in_a_thread():
+    with ThreadingHTTPServer((HOST, 0), Fake) as server:
+        server.seen = []
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def test_a_fake_in_another_thread_gets_whole_requests_and_redirects_through_the_check(
+    fake_in_a_thread,
+):
+    def run(service):
+        with closing(http.client.HTTPConnection(service.url.removeprefix("http://"))) as client:
+            client.request("POST", "/charges?a=b", b"17", {"X-Token": "hunter2"})
+            response = client.getresponse()
+            assert (response.status, response.read()) == (303, b"made")
+            assert response.headers["Location"] == f"{service.url}/receipt"
+
+    url = f"http://{HOST}:{fake_in_a_thread.server_port}/api/"
+    assert check_http(run, url).finished == 1
+    assert set(fake_in_a_thread.seen) == {("/api/charges?a=b", "hunter2", b"17")}
+    assert "twice" in failure_of(check_http, run, url, crashes=True, only=KILL_AFTER)
+
+
+FAKE_PROGRAM = """
+from http.server import BaseHTTPRequestHandler, HTTPServer
+class Fake(BaseHTTPRequestHandler):
+    def do_POST(self):
+        print(self.rfile.read(int(self.headers["Content-Length"])).decode(), flush=True)
+        self.send_response(204)
+        self.end_headers()
+server = HTTPServer(("127.0.0.1", 0), Fake)
+print(server.server_port, flush=True)
+server.serve_forever()
+"""
+
+
+def test_a_fake_in_another_process_sees_the_duplicate_that_is_reported():
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "text": True}
+    with subprocess.Popen([sys.executable, "-c", FAKE_PROGRAM], **pipes) as fake:
+        try:
+            url = f"http://localhost:{fake.stdout.readline().strip()}"
+            text = failure_of(check_http, post, url, crashes=True, only=KILL_AFTER)
+        finally:
+            fake.kill()
+        *_, clean, first, second = fake.stdout.read().split()
+    assert "committed twice" in text
+    assert clean != first == second
+
+
+@pytest.mark.parametrize("crashes", [False, True])
+@pytest.mark.parametrize("hook", ["provider", "harmless", "commits"])
+def test_an_error_in_the_fake_or_a_hook_comes_out_as_itself(hook, crashes):
+    error, calls = ConnectionResetError("from the caller's own code"), []
+
+    def fails_in_the_first_case(argument):
+        calls.append(argument)
+        if len(calls) > (2 if hook == "commits" else 3):
+            raise error
+        return 1 if hook == "commits" else None
+
+    with pytest.raises(ConnectionResetError) as caught:
+        check_http(twice(post), crashes=crashes, **{hook: fails_in_the_first_case})
+    assert caught.value is error
+
+
+def test_a_fake_that_is_not_listening_is_an_error_and_no_fault():
+    with Listener() as closed, pytest.raises(ConnectionRefusedError) as caught:
+        check_http(post, closed.url)
+    assert "no answer from the provider" in caught.value.__notes__[0]
+
+
+# Crashes.
+
+
+def test_with_crashes_each_call_has_a_process_of_its_own_and_a_kill_is_real(tmp_path):
+    def run(service):
+        log = tmp_path / service.name
+        with log.open("a") as file:
+            print("began", os.getpid(), file=file, flush=True)
+            try:
+                post(service, headers={"Idempotency-Key": service.name})
+            finally:
+                print("ended", os.getpid(), file=file)
+
+    check_http(run, crashes=True, only=KILL_AFTER, **KEYED)
+    words = max((log.read_text().split() for log in tmp_path.iterdir()), key=len)
+    assert words[::2] == ["began", "began", "ended", "began", "ended"]
+    assert len({str(os.getpid()), *words[1::2]}) == 4
+
+
+@pytest.mark.parametrize(
+    ("way", "lease"),
+    [("inherited", None), ("opened in run", 3600), ("deferred", 3600), ("used in a thread", None)],
+)
+def test_what_a_killed_worker_left_running_is_ended_before_the_next_call(make_durable, way, lease):
+    names = []
+    with make_durable() as inherited:
+        deferred = DeferredJournal(make_durable)
+
+        def charge(service):
+            journal = {"inherited": inherited, "deferred": deferred}.get(way) or make_durable()
+            with journal.operation(service.name).attempt(manual, lease=lease) as attempt:
+                post(service, "/quotes")
+                attempt.begin_effect()
+                post(service)
+
+        def run(service):
+            if way == "used in a thread":
+                return ThreadPoolExecutor(1).submit(charge, service).result()
+            return charge(service)
+
+        def provider(request):
+            if request.path == "/charges":
+                names.append(request.body.decode())
+
+        only = "POST /quotes: kill before the commit"
+        assert check_http(run, provider, crashes=True, only=only) == Report(cases=1, finished=1)
+        assert inherited.counts()[OperationState.RUNNING] == 0
+        assert len(inherited.operation(names[-1]).history) == 2
+
+
+def test_a_kill_leaves_the_running_attempts_of_other_processes_alone(path):
+    journal = SqliteJournal(path)
+
+    def run(service):
+        with suppress(Exception), journal.operation("held by the test").attempt(manual):
+            pass
+        post(service, headers={"Idempotency-Key": service.name})
+
+    with journal.operation("held by the test").attempt(manual):
+        check_http(run, crashes=True, only=KILL_BEFORE, **KEYED)
+        assert journal.operation("held by the test").state is OperationState.RUNNING
+
+
+def test_the_journals_warnings_are_hidden_during_a_check_and_only_then(path, caplog):
+    @SqliteJournal(path).once(lambda service: service.name, manual)
+    def run(service) -> None:
+        require_attempt().begin_effect()
+        post(service)
+
+    check_http(run, only=RESET_AFTER)
+    assert caplog.messages == []
+    logging.getLogger("recovery_evidence").warning("afterwards")
+    assert caplog.messages == ["afterwards"]
+
+
+def test_without_fork_crashes_are_refused_and_the_rest_works(monkeypatch):
+    monkeypatch.delattr(os, "fork")
+    with pytest.raises(ValueError, match="crashes: this platform has no os.fork"):
+        check_http(post, crashes=True)
+    assert check_http(post).cases == 12
+
+
+# Other ways to run it.
+
+
+def test_a_check_works_outside_the_main_thread():
+    with ThreadPoolExecutor(2) as pool:
+        checks = [pool.submit(failure_of, check_http, twice(post)) for _ in range(2)]
+    assert checks[0].result() == checks[1].result()
+
+
+def test_without_h11_only_check_http_asks_for_the_extra():
+    code = "import sys; sys.modules['h11'] = None; from recovery_evidence import testing\n"
+    result = python("-c", code + "print('imported'); testing.check_http(print)")
+    assert result.stdout == "imported\n"
+    assert "recovery-evidence[testing]" in result.stderr
+
+
+@pytest.mark.large
+def test_checks_with_kills_and_hangs_work_under_xdist():
+    chosen = "each_fault_reaches or kill_is_real or another_thread or another_process or hangs"
+    files = ["tests/testing/test_check_http.py", "tests/testing/test_check_bounds.py"]
+    options = ["-q", "-n", "2", "-p", "no:cacheprovider", "-k", f"({chosen}) and not xdist"]
+    result = python("-m", "pytest", *options, *files)
+    assert result.returncode == 0, result.stdout
+
+
+# Bad arguments.
+
+
+async def coroutine_function(argument):
+    return True
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "message"),
+    [
+        ({"provider": "https://bank.invalid"}, ValueError, "provider: expected localhost or a"),
+        ({"provider": "http://127.0.0.1.invalid"}, ValueError, "provider: expected localhost or a"),
+        ({"provider": "http://127.0.0.1@bank.invalid"}, ValueError, "expected a base URL"),
+        ({"provider": "127.0.0.1:8000"}, ValueError, "provider: expected a base URL"),
+        ({"provider": {}}, TypeError, "provider: expected a base URL or a function"),
+        ({"provider": coroutine_function}, TypeError, "provider: expected a plain function"),
+        ({"provider": lambda _: (1, 2, 3)}, TypeError, r"or \(status, value\)"),
+        ({"provider": lambda _: (99, {})}, ValueError, "provider's status"),
+        ({"provider": lambda _: b"bytes"}, TypeError, "not JSON serializable"),
+        ({"harmless": True}, TypeError, "harmless: expected a function"),
+        ({"harmless": coroutine_function}, TypeError, "harmless: expected a plain function"),
+        ({"idempotency_key": True}, TypeError, "idempotency_key: expected str"),
+        ({"idempotency_key": "Key: 17"}, ValueError, "expected a header's name"),
+        ({"commits": 1}, TypeError, "commits: expected a function"),
+        ({"commits": lambda _: True}, TypeError, "commits' answer: expected a number"),
+        ({"commits": lambda _: {"a": -1}}, ValueError, "no negative number"),
+        ({"crashes": 1}, TypeError, "crashes: expected bool"),
+        ({"only": 1}, TypeError, "only: expected str"),
+        ({"only": KILL_AFTER}, ValueError, f"(?s)need crashes=True.*{RESET_AFTER}"),
+        ({"run": None}, TypeError, "run: expected a function"),
+    ],
+)
+def test_check_http_names_a_bad_argument(options, error, message):
+    with pytest.raises(error, match=message):
+        check_http(**{"run": post} | options)
+
+
+def test_a_check_inside_a_running_loop_says_what_to_do():
+    async def main():
+        check_http(post)
+
+    with pytest.raises(TypeError, match="running event loop. Call it from a plain `def` test"):
+        asyncio.run(main())
