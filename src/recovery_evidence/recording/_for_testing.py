@@ -37,16 +37,17 @@ class Worker:
 
     @contextmanager
     def at_work(self) -> Iterator[None]:
-        way_back, self._is_at_work = before_step.set(self._before_step), True
+        token, self._is_at_work = before_step.set(self._before_step), True
         try:
             yield
         finally:
             self._is_at_work = False
-            before_step.reset(way_back)
+            before_step.reset(token)
 
     def die(self) -> NoReturn:
         self.is_dead = True
-        if before_step.get() != self._before_step:  # a plain thread, which has its own context
+        # A plain thread has a context of its own, which lacks the hook, so it gets one now.
+        if before_step.get() != self._before_step:
             before_step.set(self._before_step_in_thread)
             owner = surrounding_owner()
             for each in owner.chain() if owner else ():
@@ -54,7 +55,7 @@ class Worker:
         raise Death
 
     def end_its_attempts(self) -> bool:
-        """Do as a supervisor that saw it die, and say whether anything was left running."""
+        """End what it left running, as its supervisor would, and say whether there was anything."""
         touched, self._touched = self._touched, {}
         changes = [
             recorder.take(name, partial(_end_if_newer, name, earlier))

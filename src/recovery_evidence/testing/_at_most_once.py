@@ -1,4 +1,4 @@
-"""Holds a consumer's whole retry stack to the count of a service that sees the truth."""
+"""Runs the caller's whole retry stack against a scripted service that counts its commits."""
 
 import uuid
 from collections.abc import Callable, Sequence
@@ -28,7 +28,7 @@ class _ServiceCase(Case[str]):
     def __init__(self, faults: Sequence[str], caller: Caller, crashes: bool) -> None:
         super().__init__(faults, caller)
         self._crashes = crashes
-        # Not from the seed: a replay may share its journal with the run that it replays.
+        # The name is random, because a replay may share its journal with the run that it replays.
         self._name = f"case-{uuid.uuid4().hex}"
         self._pending = list(faults)
         self._dead: list[Worker] = []
@@ -44,8 +44,12 @@ class _ServiceCase(Case[str]):
             self.history.append("run was called again")
             self._deliver()
             law = self._committed_twice()
-            # A dead worker's attempt refuses every call, which would hide a missing mark.
-            if (len(self._pending), self._commits) == before and not self._supervise():
+            # While a dead worker's attempt is still running, the journal refuses every call. That
+            # would hide a missing mark, so the attempt is ended, and `run` gets another call.
+            if (
+                len(self._pending),
+                self._commits,
+            ) == before and not self._end_attempts_of_dead_workers():
                 break
         return law
 
@@ -61,7 +65,7 @@ class _ServiceCase(Case[str]):
         if worker.is_dead:
             self._dead.append(worker)
 
-    def _supervise(self) -> bool:
+    def _end_attempts_of_dead_workers(self) -> bool:
         dead, self._dead = self._dead, []
         ended = [worker for worker in dead if worker.end_its_attempts()]
         if ended:
@@ -70,21 +74,22 @@ class _ServiceCase(Case[str]):
 
     def _connect(self, worker: Worker) -> None:
         self._connects += 1
-        self._meet(worker, _CONNECT, _DIES_CONNECTING)
+        self._apply_fault(worker, _CONNECT, _DIES_CONNECTING)
         self.note("connect() succeeded")
 
     def _commit(self, worker: Worker) -> None:
-        self._meet(worker, _BEFORE, _DIES_BEFORE)
+        self._apply_fault(worker, _BEFORE, _DIES_BEFORE)
         self._commits += 1
-        self._meet(worker, _AFTER, _DIES_AFTER)
+        self._apply_fault(worker, _AFTER, _DIES_AFTER)
         self.note("commit() succeeded")
 
-    def _meet(self, worker: Worker, failure: str, death: str) -> None:
+    def _apply_fault(self, worker: Worker, failure: str, death: str) -> None:
         if worker.is_dead:
             worker.die()
         if self._pending[:1] == [failure]:
             self.note(self._pending.pop(0))
-            raise ConnectionError("the connection failed")  # alike for all: it must tell nothing
+            # Every failure has the same text, so that `run` cannot tell whether it committed.
+            raise ConnectionError("the connection failed")
         if self._pending[:1] == [death]:
             self.note(self._pending.pop(0))
             worker.die()
@@ -103,14 +108,36 @@ class _ServiceCase(Case[str]):
 def check_at_most_once(
     run: Callable[[Any], object], *, seed: int = 0, cases: int = 200, crashes: bool = False
 ) -> None:
-    """Raise `AssertionError` if `run(service)` can commit twice, or gives up on a first connect.
+    """Test that gated code commits at most once, against a scripted service with no sockets.
 
-    `run` calls `service.connect()` and then `service.commit()`, which raise `ConnectionError` on
-    a script. `service.name` is new in every case. An async `run` awaits both calls.
+    To test a real client as well, use `check_http` or `check_tcp`.
 
-    With `crashes`, the worker also dies in those calls, and nothing reaches a journal after that.
-    However `run` ends, it is called again for the same name, and may then raise. What a dead
-    worker left running is then recovered, or its lease ended, and `run` is called once more.
+    Args:
+        run: The code under test. It gets a `service`, and calls `service.connect()` and then
+            `service.commit()`. Both may raise `ConnectionError`. An async `run` awaits them.
+            `service.name` is new in each case.
+        seed: Chooses the longer scripts of faults, which follow the single faults.
+        cases: The number of scripts to try in all.
+        crashes: Also let the worker die inside those calls, after which nothing that it does
+            reaches a journal. However `run` ends, it is called again for the same name, and may
+            then raise. What a dead worker left running is then recovered, or its lease ended, and
+            `run` is called once more.
+
+    Raises:
+        AssertionError: The service committed twice, or `run` gave up after a first failure to
+            connect. The text has the smallest failing history, and the call that replays it.
+        TypeError: An argument has the wrong type.
+        ValueError: `seed` or `cases` is out of range.
+
+    Example:
+        >>> from recovery_evidence import testing
+        >>> def pay(service):
+        ...     try:
+        ...         service.connect()
+        ...     except ConnectionError:
+        ...         service.connect()
+        ...     service.commit()
+        >>> testing.check_at_most_once(pay)
     """
     singles = _FAILURES + _DEATHS if crashes else _FAILURES
     search(

@@ -1,4 +1,4 @@
-"""Calls a consumer's `run` in the way that it needs: plainly, under asyncio or under trio."""
+"""Calls the caller's `run` in the way that it needs: plainly, under asyncio or under trio."""
 
 import asyncio
 import inspect
@@ -34,7 +34,7 @@ class WrongStyle(Exception):
 
 @attrs.frozen
 class Ending:
-    """What `run` handed back."""
+    """What `run` returned or raised."""
 
     value: object = None
     error: BaseException | None = None
@@ -48,6 +48,8 @@ class Caller:
         """What cancels code of this style. Read it while `run` runs, or afterwards."""
 
     def expose(self, function: Callable[[], _T]) -> Callable[[], _T | Awaitable[_T]]:
+        """Wrap one of the check's functions so that `run` can call it, or await it."""
+
         async def awaited() -> _T:
             await (asyncio if _in_asyncio() else sys.modules["trio"]).sleep(0)
             return function()
@@ -63,7 +65,8 @@ class Caller:
                 ending = Ending(value=self._run(argument))
             except BaseException as error:
                 ending = self._caught(error)
-        elif _in_asyncio() or on_event_loop():  # an async test's loop cannot be entered again
+        elif _in_asyncio() or on_event_loop():
+            # The test itself is async. Its loop cannot be entered again, so `run` gets a thread.
             with ThreadPoolExecutor(1) as pool:
                 ending = pool.submit(copy_context().run, self._call_on_loop, argument).result()
         else:
@@ -90,7 +93,7 @@ class Caller:
         return Ending(error=error)
 
     def _check_style(self, ending: Ending) -> None:
-        """A function does not say what it will await, so only its ending can tell."""
+        """Raise `WrongStyle` if the way in which `run` ended shows that it needs another style."""
         if self._style is Style.SYNC:
             if inspect.iscoroutine(ending.value):  # as from a lambda around an async function
                 ending.value.close()
@@ -123,7 +126,7 @@ def _in_asyncio() -> bool:
 
 
 async def _trio_cancellation() -> BaseException:
-    """Only trio itself can make one."""
+    """`trio.Cancelled` has no public constructor, so this catches a real one."""
     trio = sys.modules["trio"]
     with trio.CancelScope() as scope:
         scope.cancel()

@@ -1,4 +1,4 @@
-"""Holds a consumer's wrapper or port of the rule to the rule itself."""
+"""Compares the caller's wrapper or port of the rule with the rule itself."""
 
 import inspect
 from collections.abc import Callable, Iterator
@@ -29,7 +29,7 @@ _ATTEMPTS = (
     attrs.evolve(_FULL, intent=intent_digest(b"b")),
 )
 
-# Those that look as if nothing could have been sent come first.
+# A policy may wrongly trust an error's name. The names that suggest nothing was sent come first.
 _ERROR_NAMES = (
     *("ConnectionRefusedError", "ConnectError", "ConnectTimeout", "NewConnectionError"),
     *("ClientConnectorError", "EndpointConnectionError", "ConnectTimeoutError", "PoolTimeout"),
@@ -51,10 +51,23 @@ _CAUSES = (
 def check_decision(
     function: Callable[..., RetryDisposition], *, allow_stricter: bool = False
 ) -> None:
-    """Raise `AssertionError` unless `function(evidence)` gives the rule's verdict in every state.
+    """Test that a wrapper or port of the rule gives the rule's verdict in every state.
 
-    The attempt and the causes vary too, and so does `expected` if the function takes it. With
-    `allow_stricter` it may quarantine more than the rule. A wrong "safe" is reported first.
+    Args:
+        function: Takes evidence, and gives a `RetryDisposition`. The evidence's attempt and causes
+            vary too, and so does the argument `expected` if the function takes it.
+        allow_stricter: Let the function quarantine what the rule calls safe.
+
+    Raises:
+        AssertionError: The function gave another answer, or raised. A wrong "safe" is reported
+            first, with the call that replays it.
+        TypeError: An argument has the wrong type.
+
+    Example:
+        >>> from recovery_evidence import RetryDisposition, testing
+        >>> def never_retry(evidence):
+        ...     return RetryDisposition.QUARANTINE_REQUIRED
+        >>> testing.check_decision(never_retry, allow_stricter=True)
     """
     if not callable(function):
         wrong_type("function", function, "a function")
@@ -104,7 +117,8 @@ def _varied_states() -> tuple[list[InterruptionEvidence], list[InterruptionEvide
     """Each state with each attempt, and each state with each list of causes."""
     states = all_states()
     named = [attrs.evolve(state, attempt=attempt) for attempt, state in product(_ATTEMPTS, states)]
-    attempts = cycle(_ATTEMPTS[:3])  # they take turns, since a port may be slow to call
+    # A port may be slow to call, so the attempts take turns here instead of multiplying the cases.
+    attempts = cycle(_ATTEMPTS[:3])
     caused = [
         attrs.evolve(state, attempt=next(attempts), causes=causes)
         for causes, state in product(_CAUSES, states)
@@ -113,7 +127,11 @@ def _varied_states() -> tuple[list[InterruptionEvidence], list[InterruptionEvide
 
 
 def _accepts(function: Callable[..., object], evidence: object, **options: object) -> bool:
-    """By its signature. `**kwargs` may only pass options on, so there a call has to tell."""
+    """Whether the function takes these arguments.
+
+    Its signature usually tells. But one with `**kwargs` may pass them on to a function that refuses
+    them, so it is called to find out.
+    """
     try:
         signature = inspect.signature(function)
         signature.bind(evidence, **options)

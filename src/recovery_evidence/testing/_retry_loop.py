@@ -1,4 +1,4 @@
-"""Holds a consumer's retry loop to the rule."""
+"""Checks that the caller's retry loop follows the rule."""
 
 import random
 from collections.abc import Callable, Sequence
@@ -57,17 +57,17 @@ class _LoopCase(Case[_Fault]):
         if not earlier and _is_safe(last) and not self._allow_stricter:
             return "the loop did not retry a safe first failure"
         if last.error is self.caller.cancellation:
-            if not _holds(ending.error, type(last.error)):
+            if not _is_or_wraps_only(ending.error, type(last.error)):
                 return "the loop did not let the cancellation through"
         elif ending.error is not last.error or ending.value is not last.value:
             return "the loop did not hand back the task's last result or that same error"
         return None
 
 
-def _holds(error: BaseException | None, cls: type[BaseException]) -> bool:
-    """A nursery wraps even a cancellation in a group."""
+def _is_or_wraps_only(error: BaseException | None, cls: type[BaseException]) -> bool:
+    """A trio nursery wraps even a cancellation in an exception group."""
     if isinstance(error, BaseExceptionGroup):
-        return all(_holds(each, cls) for each in error.exceptions)
+        return all(_is_or_wraps_only(each, cls) for each in error.exceptions)
     return isinstance(error, cls)
 
 
@@ -89,18 +89,40 @@ def _describe(ending: Ending) -> str:
 def check_retry_loop(
     run: Callable[[Any], object], *, seed: int = 0, cases: int = 200, allow_stricter: bool = False
 ) -> None:
-    """Raise `AssertionError` unless `run(task)` retries `task()` by the rule.
+    """Test that a retry loop follows the rule.
 
-    The task returns a value or raises `Interrupted`. The loop must retry after a safe first
-    failure, never after an unsafe one, hand back the result or that same error, and let
-    cancellation through. An async `run` awaits the task. `task.attempt` is the `AttemptId` of its
-    latest call. With `allow_stricter`, the loop need not retry.
+    The loop must retry a first failure that is safe, and never one that is unsafe. It must end with
+    the task's last result or with that very error, and let a cancellation through.
+
+    Args:
+        run: The loop. It gets a `task` to call, which returns a value or raises `Interrupted`. An
+            async `run` awaits it. `task.attempt` is the `AttemptId` of its latest call.
+        seed: Chooses the longer scripts of faults, which follow the single faults.
+        cases: The number of scripts to try in all.
+        allow_stricter: Let the loop give up after a safe failure too.
+
+    Raises:
+        AssertionError: The loop broke one of those laws. The text has the smallest failing history,
+            and the call that replays it.
+        TypeError: An argument has the wrong type.
+        ValueError: `seed` or `cases` is out of range.
+
+    Example:
+        >>> from recovery_evidence import RetryDisposition, decide, testing
+        >>> def retry_once(task):
+        ...     try:
+        ...         return task()
+        ...     except testing.Interrupted as error:
+        ...         if decide(error.evidence) is not RetryDisposition.SAFE_TO_RETRY:
+        ...             raise
+        ...     return task()
+        >>> testing.check_retry_loop(retry_once)
     """
     singles: list[_Fault] = [None, *all_states()]
     safe = states_with(RetryDisposition.SAFE_TO_RETRY)
 
     def draw(generator: random.Random, length: int) -> list[_Fault]:
-        # Only safe faults lead a good loop on to the next.
+        # A good loop stops at the first unsafe fault, so only the last one may be unsafe.
         last = generator.choice(singles) if generator.random() < 0.8 else None
         return [*generator.choices(safe, k=length - 1), last]
 

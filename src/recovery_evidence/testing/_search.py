@@ -1,4 +1,4 @@
-"""Runs a consumer's code against seeded scripts of faults, and shrinks the first that fails."""
+"""Runs the caller's code against seeded scripts of faults, and shrinks the first that fails."""
 
 import inspect
 import random
@@ -38,7 +38,7 @@ class Case(Generic[_F]):
         self.ending = ending = self.caller.call(argument)
         if ending.error is None:
             self.history.append(f"run returned {ending.value!r:.200}")
-        else:  # its text may hold a pid or an age, and a replay should read the same
+        else:  # The error's text may hold a pid or an age, and would differ in a replay.
             self.history.append(f"run raised {type(ending.error).__name__}")
 
     def note(self, call: str) -> None:

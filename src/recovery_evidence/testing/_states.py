@@ -13,7 +13,17 @@ from .. import (
 
 
 def all_states() -> tuple[InterruptionEvidence, ...]:
-    """Each combination of kind, effect and cleanup facts, the plainest first."""
+    """List the rule's whole state space.
+
+    Returns:
+        One piece of evidence for each combination of kind, effect and cleanup facts. None has an
+        attempt or a cause.
+
+    Example:
+        >>> from recovery_evidence import testing
+        >>> len(testing.all_states())
+        128
+    """
     return tuple(
         InterruptionEvidence(
             kind=kind,

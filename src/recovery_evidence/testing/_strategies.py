@@ -41,7 +41,11 @@ def _tuples(items: st.SearchStrategy[_T], most_items: int) -> st.SearchStrategy[
 
 
 def cleanup_facts() -> st.SearchStrategy[CleanupFacts]:
-    """Any three facts."""
+    """Make a Hypothesis strategy for `CleanupFacts`.
+
+    Returns:
+        A strategy that draws every combination of the three facts.
+    """
     fact = st.booleans()
     return st.builds(
         CleanupFacts, context_closed=fact, resources_reclaimed=fact, evidence_finalized=fact
@@ -49,7 +53,11 @@ def cleanup_facts() -> st.SearchStrategy[CleanupFacts]:
 
 
 def attempt_ids() -> st.SearchStrategy[AttemptId]:
-    """Attempt ids, up to and at the bounds."""
+    """Make a Hypothesis strategy for `AttemptId`.
+
+    Returns:
+        A strategy that draws ids whose names and numbers reach the library's bounds.
+    """
     return st.builds(
         AttemptId,
         operation=_text(1, MAX_NAME_CHARS),
@@ -60,7 +68,11 @@ def attempt_ids() -> st.SearchStrategy[AttemptId]:
 
 
 def causes() -> st.SearchStrategy[Cause]:
-    """Single causes, up to and at the bounds."""
+    """Make a Hypothesis strategy for `Cause`.
+
+    Returns:
+        A strategy that draws single causes, whose texts and stacks reach the library's bounds.
+    """
     return st.builds(
         Cause,
         name=_text(1, MAX_NAME_CHARS),
@@ -70,7 +82,24 @@ def causes() -> st.SearchStrategy[Cause]:
 
 
 def evidence(*, verdict: RetryDisposition | None = None) -> st.SearchStrategy[InterruptionEvidence]:
-    """Evidence with the given verdict, or with either about equally often."""
+    """Make a Hypothesis strategy for `InterruptionEvidence`.
+
+    Args:
+        verdict: Draw only evidence with this verdict. By default, both are about equally likely.
+
+    Returns:
+        A strategy that draws evidence, with and without an attempt and causes.
+
+    Raises:
+        TypeError: `verdict` is no `RetryDisposition`.
+
+    Example:
+        >>> from hypothesis import given
+        >>> from recovery_evidence import RetryDisposition, explain, testing
+        >>> @given(testing.evidence(verdict=RetryDisposition.SAFE_TO_RETRY))
+        ... def test_safe_evidence_has_no_reason_against_it(evidence):
+        ...     assert not explain(evidence)
+    """
     if verdict is not None:
         check_type("verdict", verdict, RetryDisposition)
     verdicts = list(RetryDisposition) if verdict is None else [verdict]
@@ -83,7 +112,11 @@ def evidence(*, verdict: RetryDisposition | None = None) -> st.SearchStrategy[In
 
 
 def outcomes() -> st.SearchStrategy[Outcome]:
-    """Outcomes of every category."""
+    """Make a Hypothesis strategy for `Outcome`.
+
+    Returns:
+        A strategy that draws outcomes of every category.
+    """
     return st.builds(_outcome, st.sampled_from(TerminalCategory), evidence())
 
 
