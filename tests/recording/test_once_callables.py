@@ -4,6 +4,7 @@ import asyncio
 import dataclasses
 import inspect
 import io
+import threading
 from collections.abc import Awaitable
 from concurrent.futures import Future
 from contextlib import asynccontextmanager, contextmanager
@@ -17,9 +18,15 @@ import requests
 from asgiref.sync import markcoroutinefunction, sync_to_async
 
 from recovery_evidence.adapters.httpx import watch
-from recovery_evidence.recording import MemoryJournal, QuarantinedError, manual, require_attempt
+from recovery_evidence.recording import (
+    AttemptSealedError,
+    MemoryJournal,
+    QuarantinedError,
+    manual,
+    require_attempt,
+)
 from tests.support.fault_server import FaultServer
-from tests.support.journals import COMPLETED, QUARANTINED, READY
+from tests.support.journals import COMPLETED, QUARANTINED, READY, RUNNING
 
 
 @pytest.fixture
@@ -63,6 +70,38 @@ def test_a_callable_that_declares_itself_async_runs_inside_its_attempt(journal, 
     gated = journal.once("{order}")(function)
     first, replayed = asyncio.run(gated(17)), asyncio.run(gated(17))
     assert first == replayed == (17, journal.operation("17").snapshot().reference)
+
+
+def test_a_thread_of_sync_to_async_that_outlives_a_timeout_cannot_begin_its_effect(journal):
+    has_started, has_ended, outcome = threading.Event(), threading.Event(), Future()
+
+    @journal.once("{order}", manual)
+    @partial(sync_to_async, thread_sensitive=False)
+    def send(order) -> None:
+        has_started.set()
+        has_ended.wait(30)
+        try:
+            outcome.set_result(require_attempt().begin_effect())
+        except AttemptSealedError as refusal:
+            outcome.set_result(refusal)
+
+    async def main():
+        task = asyncio.create_task(send(17))
+        await asyncio.to_thread(has_started.wait, 30)
+        task.cancel()
+        await asyncio.wait([task], timeout=1)
+        left = state(journal)
+        has_ended.set()
+        await asyncio.wait([task])
+        return left
+
+    left = asyncio.run(main())
+    was_refused = isinstance(outcome.result(30), AttemptSealedError)
+    # Some versions of asgiref wait for their thread, and the attempt then stays open for it.
+    assert (left, was_refused, state(journal)) in [
+        (READY, True, READY),
+        (RUNNING, False, QUARANTINED),
+    ]
 
 
 def test_a_partial_of_an_async_call_is_awaited(journal):

@@ -9,6 +9,7 @@ the extras `httpx` and `testing`, and run `pytest` in this folder.
 
 import os
 from decimal import Decimal
+from typing import Any
 
 import httpx
 from pydantic import BaseModel
@@ -45,13 +46,16 @@ class ShippingRefused(BaseModel):
     reason: str
 
 
+Shipping = Shipment | ShippingRefused
+
+
 class Refund(BaseModel):
     id: str
 
 
 class Outcome(BaseModel):
     charge: Charge
-    shipping: Shipment | ShippingRefused
+    shipping: Shipping
     refund: Refund | None = None
 
 
@@ -64,6 +68,31 @@ def connect(provider_url: str) -> httpx.Client:
     # The provider documents that it has done nothing when it answers 402 or 429.
     watch(client, not_processed=lambda response: response.status_code in (402, 429))
     return client
+
+
+# When a step's outcome is unknown, `once` calls `void` and then `find`, with that step's arguments.
+# They rely on two things that this provider documents. Its searches show every commit at once, and
+# it refuses a reference that was voided, even one that it has not seen yet.
+
+
+def void(held: Snapshot, self: "Orders", *arguments: Any, **keywords: Any) -> bool:
+    self.client.post("/voids", json={"reference": held.reference}).raise_for_status()
+    return True
+
+
+def find_charge(held: Snapshot, self: "Orders", order: Order, card: str) -> Found[Charge] | None:
+    rows = self.search("/charges", order=order.id, card=card)
+    return Found(Charge(**rows[0])) if rows else None
+
+
+def find_shipment(held: Snapshot, self: "Orders", order: Order) -> Found[Shipping] | None:
+    rows = self.search("/shipments", order=order.id)
+    return Found(Shipment(**rows[0])) if rows else None
+
+
+def find_refund(held: Snapshot, self: "Orders", charge: Charge) -> Found[Refund] | None:
+    rows = self.search("/refunds", charge=charge.id)
+    return Found(Refund(**rows[0])) if rows else None
 
 
 class Orders:
@@ -85,8 +114,8 @@ class Orders:
         intent="{order.total} {card}",
         amendable=True,
         lease=60,
-        find=lambda held, self, order, card: self.find_charge(order, card),
-        void=lambda held, self, order, card: self.void(held),
+        find=find_charge,
+        void=void,
     )
     def charge(self, order: Order, card: str) -> Charge:
         response = self.post("/charges", order=order.id, total=str(order.total), card=card)
@@ -99,47 +128,23 @@ class Orders:
         watched_clients,
         intent="{order.address}",
         lease=60,
-        find=lambda held, self, order: self.find_shipment(order),
-        void=lambda held, self, order: self.void(held),
+        find=find_shipment,
+        void=void,
     )
-    def ship(self, order: Order) -> Shipment | ShippingRefused:
+    def ship(self, order: Order) -> Shipping:
         response = self.post("/shipments", order=order.id, address=order.address)
         if response.status_code == 422:
             # Returned, and so stored. A later call must not ship goods that have been refunded.
             return ShippingRefused(**response.json())
         return Shipment(**response.raise_for_status().json())
 
-    @journal.once(
-        "refund-{charge.id}",
-        watched_clients,
-        lease=60,
-        find=lambda held, self, charge: self.find_refund(charge),
-        void=lambda held, self, charge: self.void(held),
-    )
+    @journal.once("refund-{charge.id}", watched_clients, lease=60, find=find_refund, void=void)
     def refund(self, charge: Charge) -> Refund:
         return Refund(**self.post("/refunds", charge=charge.id).raise_for_status().json())
 
-    # The rest is the provider's API. Its searches show every commit at once, and it refuses a
-    # reference that was voided, even one that it has not seen yet. `void` relies on both.
-
     def post(self, path: str, **fields: str) -> httpx.Response:
+        """Each write carries the attempt's reference, so that `void` can cancel it."""
         return self.client.post(path, json={"reference": require_attempt().reference, **fields})
-
-    def void(self, held: Snapshot) -> bool:
-        self.client.post("/voids", json={"reference": held.reference}).raise_for_status()
-        return True
 
     def search(self, path: str, **fields: str) -> list[dict[str, str]]:
         return list(self.client.get(path, params=fields).raise_for_status().json())
-
-    def find_charge(self, order: Order, card: str) -> Found[Charge] | None:
-        rows = self.search("/charges", order=order.id, card=card)
-        return Found(Charge(**rows[0])) if rows else None
-
-    def find_shipment(self, order: Order) -> Found[Shipment | ShippingRefused] | None:
-        rows = self.search("/shipments", order=order.id)
-        return Found(Shipment(**rows[0])) if rows else None
-
-    def find_refund(self, charge: Charge) -> Found[Refund] | None:
-        rows = self.search("/refunds", charge=charge.id)
-        return Found(Refund(**rows[0])) if rows else None

@@ -46,8 +46,8 @@ def is_async(function: object) -> bool:
     That an async function is somewhere under a wrapper says nothing, since the wrapper may run it
     to its end with `asyncio.run`.
     """
-    if isinstance(function, partial):
-        return is_async(function.func)
+    if isinstance(function, partial) and is_async(function.func):
+        return True
     if inspect.iscoroutinefunction(function) or has_async_call(function):
         return True
     # Before Python 3.12, libraries mark a function in a way that only asyncio reads. `wraps` copies
