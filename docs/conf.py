@@ -6,10 +6,15 @@ The pages are plain Markdown, so that they also read well in the repository. Wha
 beyond that, such as a table of contents, is added here while it reads them.
 """
 
+import inspect
 import re
 import tomllib
 from enum import Enum
 from pathlib import Path
+
+from sphinx.util import logging
+
+from recovery_evidence.adapters import watched_clients
 
 _HERE = Path(__file__).parent
 
@@ -23,12 +28,10 @@ myst_heading_anchors = 4
 default_role = "py:obj"  # in a docstring, single backticks give code, and a link if it is our name
 add_module_names = False
 autodoc_member_order = "groupwise"
-autodoc_typehints = "description"
-autodoc_typehints_description_target = "documented_params"
+autodoc_typehints = "none"  # the overloads of `once` and `watch` would bury their text
 autodoc_default_options = {"members": True}
 napoleon_use_ivar = True
 napoleon_numpy_docstring = False
-python_use_unqualified_type_names = True
 toc_object_entries_show_parents = "hide"
 
 html_theme = "furo"
@@ -85,7 +88,28 @@ def _link_the_index_to_the_reference(app, page, source):
         source[0] += heading + "\n" + re.sub(r"`(.+?)`", rf"{{py:obj}}`\1 <{module}.\1>`", table)
 
 
+def _describe_watched_clients(app, what, name, value, options, lines):
+    """It is an instance, and its text is the docstring of its private class."""
+    if value is watched_clients:
+        lines[:] = inspect.getdoc(value).splitlines()
+
+
+def _resolve_across_modules(app, env, node, text):
+    """Link a docstring's `Journal.once` from any module. In api.md, a name must have an entry."""
+    if node["refdomain"] != "py":
+        return None
+    target, python = node["reftarget"], env.get_domain("py")
+    if node.get("refdoc") == "api":
+        logging.getLogger(__name__).warning(f"{target} is not in the reference", location=node)
+    for module in ("recovery_evidence", "recovery_evidence.recording"):
+        if target[:1].isupper() and (name := f"{module}.{target}") in python.objects:
+            return python.resolve_xref(env, node["refdoc"], app.builder, "obj", name, node, text)
+    return None
+
+
 def setup(app):
+    app.connect("autodoc-process-docstring", _describe_watched_clients, priority=400)
+    app.connect("missing-reference", _resolve_across_modules)
     app.connect("source-read", _link_the_index_to_the_reference)
     app.connect("source-read", _add_table_of_contents)
     app.connect("source-read", _show_state_diagrams_as_tables)
