@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import time
 from functools import partial
 from types import SimpleNamespace
 
@@ -193,20 +194,18 @@ def test_a_turn_waits_for_an_earlier_one_though_a_dropped_turn_stood_between_the
     assert order == ["first", "last"]
 
 
-def test_a_damaged_row_fails_its_own_call_and_none_of_a_long_backlog(postgres, jam, monkeypatch):
-    monkeypatch.setattr(_threads, "MAX_LOCK_WAIT_SECONDS", 0.2)
-    schema, names = new_schema(), ["before", "damaged", *map(str, range(20))]
-    journal = PostgresJournal(postgres.url, schema=schema, connections=1, on_change=jam)
+def test_a_damaged_row_fails_its_own_call_and_none_of_a_long_backlog(postgres, monkeypatch):
+    monkeypatch.setattr(_threads, "MAX_LOCK_WAIT_SECONDS", 1.0)
+    schema, names = new_schema(), ["damaged", *map(str, range(20))]
+    journal = PostgresJournal(postgres.url, schema=schema, connections=1)
     succeed(journal.operation("damaged"))
     postgres.sql(f"UPDATE {schema}.operations SET state = 'nonsense'")
 
     async def main():
-        async with anyio.create_task_group() as tasks:
-            await jam.begin(tasks, journal)
-            calls = asyncio.gather(*[work(journal, name) for name in names], return_exceptions=True)
-            await asyncio.sleep(0.3)  # the backlog is now older than the bound
-            jam.is_over.set()
-            return await calls
+        journal._recorder.threads.submit(partial(time.sleep, 1.2))  # the backlog outlasts the bound
+        return await asyncio.gather(
+            *[work(journal, each) for each in names], return_exceptions=True
+        )
 
     failed = {name: error for name, error in zip(names, asyncio.run(main()), strict=True) if error}
     assert list(failed) == ["damaged"]
