@@ -122,6 +122,7 @@ def test_a_journal_reconnects_after_its_backend_was_ended(postgres, connect, sch
     assert journal.operation("a").state is COMPLETED
 
 
+@pytest.mark.large
 def test_a_silent_host_is_passed_over_for_the_next(postgres, proxy, connect, effects, bound):
     proxy.serve = lambda client: proxy.closed.wait()
     both = postgres.url.replace("@", f"@127.0.0.1:{proxy.port},")

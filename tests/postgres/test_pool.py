@@ -156,6 +156,7 @@ def test_a_signal_handler_that_reads_the_journal_during_a_write_gets_its_own_con
     assert (states, journal.operation("a").snapshot().marked) == ([READY], True)
 
 
+@pytest.mark.large
 def test_a_call_whose_login_hangs_shares_the_connection_that_is_open(
     postgres, proxy, connect, schema, bound
 ):

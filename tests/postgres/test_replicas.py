@@ -144,6 +144,7 @@ def test_a_lagging_replica_takes_no_step_until_it_is_restored(primary, connect, 
     assert effects.done() == ["lost", "new", "ready", "replicated"]
 
 
+@pytest.mark.large
 def test_workers_that_trust_a_synchronous_replica_carry_on_after_its_promotion(connect, effects):
     with PostgresServer() as primary, PostgresServer(primary) as replica:
         require_standby(primary, "*")
