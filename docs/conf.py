@@ -12,6 +12,7 @@ import tomllib
 from enum import Enum
 from pathlib import Path
 
+from sphinx.ext.napoleon import GoogleDocstring
 from sphinx.util import logging
 
 from recovery_evidence.adapters import watched_clients
@@ -91,7 +92,7 @@ def _link_the_index_to_the_reference(app, page, source):
 def _describe_watched_clients(app, what, name, value, options, lines):
     """It is an instance, and its text is the docstring of its private class."""
     if value is watched_clients:
-        lines[:] = inspect.getdoc(value).splitlines()
+        lines[:] = GoogleDocstring(inspect.getdoc(value), app.config).lines()
 
 
 def _resolve_across_modules(app, env, node, text):
@@ -108,7 +109,7 @@ def _resolve_across_modules(app, env, node, text):
 
 
 def setup(app):
-    app.connect("autodoc-process-docstring", _describe_watched_clients, priority=400)
+    app.connect("autodoc-process-docstring", _describe_watched_clients, priority=600)
     app.connect("missing-reference", _resolve_across_modules)
     app.connect("source-read", _link_the_index_to_the_reference)
     app.connect("source-read", _add_table_of_contents)
