@@ -82,12 +82,15 @@ def _watchdog(deadline: Callable[[], float]) -> Iterator[None]:
     """Past the deadline, interrupt this thread again and again until the block is left."""
     is_over = threading.Event()
 
+    def is_due() -> bool:
+        return not is_over.is_set() and time.monotonic() > deadline()
+
     def watch(interrupt: Callable[[], object]) -> None:
         while not is_over.wait(_TICK_SECONDS):
-            if time.monotonic() > deadline():
+            if is_due():
                 interrupt()
 
-    with _interrupter(is_over) as interrupt:
+    with _interrupter(is_due) as interrupt:
         thread = threading.Thread(target=watch, args=[interrupt], daemon=True)
         thread.start()
         try:
@@ -98,7 +101,7 @@ def _watchdog(deadline: Callable[[], float]) -> Iterator[None]:
 
 
 @contextmanager
-def _interrupter(is_over: threading.Event) -> Iterator[Callable[[], object]]:
+def _interrupter(is_due: Callable[[], bool]) -> Iterator[Callable[[], object]]:
     """Gives a function with which another thread raises `RunTookTooLong` in this one."""
     ident = threading.get_ident()
     if threading.current_thread() is not threading.main_thread() or not hasattr(signal, "SIGURG"):
@@ -108,7 +111,7 @@ def _interrupter(is_over: threading.Event) -> Iterator[Callable[[], object]]:
         return
 
     def on_signal(*_: object) -> None:
-        if not is_over.is_set():
+        if is_due():
             raise RunTookTooLong
 
     # Test runners need SIGALRM for their own time limits, and hardly anything uses SIGURG.

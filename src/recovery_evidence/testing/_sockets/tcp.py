@@ -35,6 +35,9 @@ _DESCRIPTIONS = {
 # A peer may send one message in several pieces, as a TLS client does at the end of its handshake.
 # Waiting this long for the next piece makes the turns fall alike in every run.
 _PAUSE_SECONDS = 0.005
+# A gRPC server acknowledges a request before it acts, and drops the work if the connection ends.
+# So the server counts as having answered only once it has then been quiet for this long.
+_ANSWER_PAUSE_SECONDS = 0.05
 
 
 @attrs.frozen
@@ -115,11 +118,15 @@ class _Relay:
         self._let_server_finish()
 
     def _read(self, source: socket.socket) -> bytes:
-        """Once the fault is past, nothing depends on how the turns fall, so there is no pause."""
+        """The pieces that come close together. A peer that never pauses is passed on in parts."""
+        if source is self._upstream and self._turn is not None and self._turn.fault is not None:
+            pause = _ANSWER_PAUSE_SECONDS
+        else:  # once the fault is past, nothing depends on how the turns fall
+            pause = 0 if self._case.has_fired else _PAUSE_SECONDS
+        deadline = time.monotonic() + _limits.MAX_SILENCE_SECONDS
         data = bytearray(piece := receive(source))
-        pause = 0 if self._case.has_fired else _PAUSE_SECONDS
-        while piece and len(data) <= _limits.MAX_BODY_BYTES and readable(source, seconds=pause):
-            data += (piece := receive(source))
+        while piece and len(data) <= _limits.MAX_BODY_BYTES and time.monotonic() < deadline:
+            data += (piece := receive(source) if readable(source, seconds=pause) else b"")
         return bytes(data)
 
     def _from_client(self) -> bool:
