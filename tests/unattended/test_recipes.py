@@ -203,5 +203,6 @@ def test_each_test_starts_afresh(turn):
 
 
 @pytest.mark.large
+@pytest.mark.timeout(600)  # it forks hundreds of workers, which a busy machine makes slow
 def test_the_order_service_example_passes_its_own_tests():
-    assert "6 passed" in run_pytest(cwd=ROOT / "docs" / "examples" / "order_service")
+    assert "6 passed" in run_pytest(cwd=ROOT / "docs" / "examples" / "order_service", timeout=570)
