@@ -13,6 +13,7 @@ from tests.support.journals import (
     QUARANTINED,
     READY,
     SHORT,
+    Worker,
     expired,
     fail,
     outwait,
@@ -103,6 +104,14 @@ def test_an_old_worker_keeps_the_doubt_about_an_owner_when_it_writes(old, operat
     with pytest.raises(AttemptSealedError):
         owner.end()
     assert operation.reconcile() is QUARANTINED
+
+
+def test_an_old_call_for_one_card_cannot_void_the_next_cards_attempt(old, durable):
+    fail(durable.operation("charge-17", intent=intent_digest(b"card A")), marked=False)
+    amended = durable.operation("charge-17", intent=intent_digest(b"card B"), amendable=True)
+    Worker(amended, marked=True, voidable=True).end(OSError())
+    assert old("operation.reconcile(lambda _: None, void=lambda _: True)") == "QUARANTINED"
+    assert amended.reconcile(nothing, void=lambda _: True) is READY
 
 
 def test_an_old_worker_sees_an_amended_intent_and_a_corrected_receipt(old, durable):

@@ -205,13 +205,14 @@ class Journal:
                 and another intent is refused. Include every argument that `find` or `void` depends
                 on.
             amendable: Lets a call bring a new intent if the operation is ready, as for a second
-                card after a declined one.
+                card after a declined one. Turn it on once no 0.2.0 worker serves these names.
             lease: Seconds, or a `timedelta`, after which another call may end this one's attempt.
                 It is your promise that stopping the function before its first mark leaves nothing
                 behind. Without a lease, a dead worker's attempt stays running.
             find: Asks the outside system about a quarantine, or about a completed operation without
                 a usable result. It gets the `Snapshot` and then the call's arguments, and answers
-                `Found(result)` or None. It may be async if the function is.
+                `Found(result)` or None. Answer `Found` only for what has committed, and not for a
+                pending request. It may be async if the function is.
             void: Cancels the snapshot's reference before `find` is asked, and gets the same
                 arguments. True is your promise that this reference will never commit from now on,
                 and that `find` sees every commit. Only then does None from `find` free the
