@@ -21,6 +21,7 @@ from dramatiq.middleware import TimeLimitExceeded
 
 from recovery_evidence.recording import Gate, SqliteJournal, current_attempt, manual
 from recovery_evidence.recording._core import machine
+from recovery_evidence.recording._stores.sqlite import file as sqlite_file
 from recovery_evidence.recording._stores.sqlite import store as sqlite_store
 from tests.support.forks import finish, start
 from tests.support.interrupts import SWALLOWED, raise_at_point
@@ -92,7 +93,11 @@ def test_time_limits_at_random_moments_never_reach_later_attempts(journal, seed,
 @pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 @pytest.mark.parametrize("watchers", [(), (manual,)])
-def test_an_exception_at_each_point_undoes_the_entry_or_holds_the_effect(journal, watchers):
+def test_an_exception_at_each_point_undoes_the_entry_or_holds_the_effect(
+    journal, watchers, monkeypatch
+):
+    # A check that only some commits make would shift the numbers, and one point could be skipped.
+    monkeypatch.setattr(sqlite_file, "_COMMITS_PER_LOG_CHECK", 1)
     kept, states = [], collections.Counter()
     succeed(journal.operation("opens the connection"))
     while not kept or kept[-1]:
