@@ -438,3 +438,53 @@ def test_an_sdks_own_error_that_carries_an_unwatched_writes_response_is_a_doubt(
         error._response = session.post(serve("commit, 502").url)
         raise error
     assert operation.state is QUARANTINED
+
+
+@pytest.mark.parametrize("name", ["async httpx", "async httpx2"])
+@pytest.mark.parametrize(("is_watched", "state"), [(False, QUARANTINED), (True, READY)])
+def test_a_write_that_is_itself_a_task_of_a_group_is_a_doubt_only_if_unwatched(
+    name, watched, serve, operation, stack, is_watched, state
+):
+    client, server = stack.enter_context(CLIENTS[name]()), serve("reset")
+    if is_watched:
+        client.watch(harmless=lambda _: True)
+
+    async def charge():
+        async with operation.attempt(watched_clients), asyncio.TaskGroup() as group:
+            group.create_task(client.raw.post(server.url))
+
+    with pytest.raises(ExceptionGroup):
+        client.run(charge())
+    assert operation.state is state
+
+
+@pytest.mark.parametrize(("is_watched", "state"), [(False, QUARANTINED), (True, READY)])
+def test_a_broken_raw_body_is_a_doubt_only_if_its_write_was_unwatched(
+    watched, serve, operation, stack, is_watched, state
+):
+    client = stack.enter_context(Requests())
+    if is_watched:
+        client.watch(harmless=lambda _: True)
+    with pytest.raises(urllib3.exceptions.ProtocolError), operation.attempt(watched_clients):
+        client.raw.post(serve("truncated body").url, stream=True).raw.read()
+    assert operation.state is state
+
+
+def test_a_redirected_urllib3_write_is_a_doubt_though_its_last_hop_never_connected(
+    watched, serve, operation
+):
+    url, errors = serve("commit, 303 to a dead port").url, urllib3.exceptions.MaxRetryError
+    with urllib3.PoolManager() as manager, pytest.raises(errors):
+        with operation.attempt(watched_clients):
+            manager.request("POST", url, retries=urllib3.Retry(connect=0))
+    assert operation.state is QUARANTINED
+
+
+def test_an_unwatched_write_from_a_watched_clients_own_hook_is_a_doubt(
+    watched, serve, operation, stack
+):
+    unwatched, server = stack.enter_context(Httpx()), serve("commit, 502")
+    watched.raw.event_hooks["request"].append(lambda _: unwatched.send("POST", server.url))
+    with pytest.raises(unwatched.errors), operation.attempt(watched_clients):
+        watched.send("GET", server.url, b"")
+    assert (server.commits, operation.state) == (1, QUARANTINED)

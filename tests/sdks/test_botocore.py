@@ -12,9 +12,9 @@ import botocore.exceptions
 import pytest
 
 from recovery_evidence import InterruptionKind
-from recovery_evidence.adapters import HttpWatcher
+from recovery_evidence.adapters import HttpWatcher, watched_clients
 from recovery_evidence.adapters.botocore import watch
-from recovery_evidence.recording import AttemptSealedError
+from recovery_evidence.recording import AttemptSealedError, Found
 from tests.support import python
 from tests.support.fault_server import Proxy
 from tests.support.journals import COMPLETED, QUARANTINED, READY
@@ -400,3 +400,68 @@ drill()
 def test_plain_opentelemetry_and_sentry_keep_the_safe_retries():
     result = python("-c", INSTRUMENTED)  # both patch classes for good
     assert result.stdout.splitlines() == ["0 READY", "1 QUARANTINED", "0 READY"] * 2, result.stderr
+
+
+@pytest.mark.parametrize("fault", ["reset", "502", "truncated body"])
+@pytest.mark.parametrize(("is_watched", "state"), [(False, QUARANTINED), (True, READY)])
+def test_watched_clients_doubts_a_failed_aws_write_only_if_its_client_is_unwatched(
+    connect, operation, fault, is_watched, state
+):
+    _, client = connect(*[fault] * 3, service="lambda")
+    _, other = connect()
+    watch(client if is_watched else other, harmless=lambda _: True)
+    assert run(operation, watched_clients, AWS_CALLS["lambda"], client) is not None
+    assert operation.state is state
+
+
+def test_a_once_function_that_swallows_aws_throttling_is_told_to_raise(connect, journal, caplog):
+    _, client = connect(*[aws_error(400, "ThrottlingException")] * 3)
+
+    @journal.once(lambda: "ship", watch(client))
+    def ship() -> None:
+        with suppress(botocore.exceptions.ClientError):
+            send(client)
+
+    ship()
+    assert "raise instead" in caplog.text
+
+
+def test_a_stubbed_call_under_once_gets_no_warning(connect, journal, caplog):
+    from botocore.stub import Stubber
+
+    _, client = connect()
+    with Stubber(client) as stubber:
+        stubber.add_response("send_message", {})
+        journal.once(lambda: "ship", watch(client))(lambda: bool(send(client)))()
+    assert "raise instead" not in caplog.text
+
+
+def test_stop_on_doubt_refuses_another_aws_call_after_one_is_in_doubt(connect, operation):
+    server, client = connect("commit, reset")
+    with pytest.raises(AttemptSealedError, match="stop_on_doubt"):
+        with operation.attempt(watch(client, stop_on_doubt=True)):
+            with suppress(AttemptSealedError):
+                send(client)
+            client.send_message(QueueUrl="orders", MessageBody="18")
+    assert server.commits == 1
+
+
+def test_a_loop_cannot_send_an_aws_write_again_after_a_303(connect, operation):
+    server, client = connect(*[reply(303, b"{}", "Location: /done", commits=True)] * 2)
+    error = run(operation, watch(client), catching_twice, lambda: send(client))
+    assert (error, server.commits) == ("AttemptSealedError", 1)
+
+
+def test_botocore_still_follows_s3s_redirect_to_a_buckets_region(connect, operation):
+    region = "x-amz-bucket-region: eu-west-1"
+    moved = reply(301, s3_error("PermanentRedirect"), region, commits=False)
+    server, client = connect(moved, service="s3")
+    assert run(operation, watch(client), client.delete_object, Bucket="orders", Key="17") is None
+    assert (server.commits, operation.state) == (1, COMPLETED)
+
+
+def test_a_lookup_may_use_the_watched_aws_client(connect, operation):
+    server, client = connect("commit, reset")
+    run(operation, watch(client), send, client)
+    operation.reconcile(find=lambda _: client.list_queues() and Found(None))
+    assert (len(server.heads), operation.state) == (2, COMPLETED)

@@ -10,7 +10,7 @@ import urllib3
 from typing_extensions import override
 
 from .._locking import locked
-from ._http import NO_COVERAGE, HookCoverage, Hop, is_unpatched
+from ._http import NO_COVERAGE, HookCoverage, Hop, is_unpatched, note_watched
 
 __all__ = ["Sending", "hook_manager", "watch_body"]
 
@@ -133,6 +133,8 @@ def _subclass(pool: type, connection: type) -> type:
 
 def watch_body(response: Any, hop: Hop) -> None:
     """Tell the hop if reading this urllib3 response fails."""
+    if isinstance(response, urllib3.HTTPResponse):
+        note_watched(response)
     # Wrappers on the instance would form a cycle, and keep a dropped response's socket open.
     if type(response) is urllib3.HTTPResponse:
         vars(response)["_hop"] = hop

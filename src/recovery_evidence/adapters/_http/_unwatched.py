@@ -7,8 +7,9 @@ holds the library's own frame that was sending, with the client and the request.
 What is found here can only forbid a retry. Finding nothing proves nothing.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
+from operator import attrgetter
 from traceback import walk_tb
 from types import FrameType
 from typing import Any
@@ -30,6 +31,14 @@ _SENDERS: dict[str, tuple[tuple[str, ...], Callable[[Any], object]]] = {
     "urllib3": (("urlopen",), lambda names: names["method"]),
     "urllib.request": (("open",), lambda names: names["req"].get_method()),
     "http.client": (("request", "getresponse", "read"), lambda names: names["self"]._method),
+}
+# For each library's class of responses: how to get the request's method from one.
+_RESPONSES: dict[tuple[str, str], Callable[[Any], object]] = {
+    ("httpx", "Response"): attrgetter("request.method"),
+    ("httpx2", "Response"): attrgetter("request.method"),
+    ("requests", "Response"): attrgetter("request.method"),
+    ("aiohttp", "ClientResponse"): attrgetter("method"),
+    ("urllib3", "HTTPResponse"): attrgetter("_original_response._method"),
 }
 _LIBRARIES = {*_SENDERS, "httpcore", "httpcore2"}
 
@@ -60,30 +69,34 @@ def find_unwatched_write(error: BaseException, before: BaseException | None) -> 
     while pending:
         each = pending.pop()
         if isinstance(each, BaseException) and id(each) not in seen:
-            seen.add(id(each))
-            if not _was_caught_by_a_library(each) and _shows_unwatched_write(each):
+            errors = _with_wrapped_errors(each)
+            if _shows_unwatched_write(errors):
                 return type(each).__name__
-            pending += (each.__context__, each.__cause__, *each.args)
+            seen.update(map(id, errors))
+            for part in errors:
+                pending += (part.__context__, part.__cause__)
             if isinstance(each, BaseExceptionGroup):
                 pending += each.exceptions
     return None
 
 
-def _shows_unwatched_write(error: BaseException) -> bool:
-    errors = _with_wrapped_errors(error)
+def _shows_unwatched_write(errors: list[BaseException]) -> bool:
+    """`errors` is one error, and then those that it wraps."""
     frames = [
         frame for each in errors for frame, _ in walk_tb(each.__traceback__) if _library(frame)
     ]
+    held = list(vars(errors[0]).values())  # each SDK has its own name for an error's response
     # A watched client's own frames can hold a response that `note_watched` has not had yet.
-    is_in_watched_call = any(is_watched(frame.f_locals.get("self")) for frame in frames)
-    if not is_in_watched_call and any(map(_answers_unwatched_write, _responses(error, frames))):
+    if not any(is_watched(frame.f_locals.get("self")) for frame in frames):
+        held += (value for frame in frames for value in _possible_responses(frame))
+    if any(map(_answers_unwatched_write, held)):
         return True
     has_connected = not (
         any(type(each).__name__ in _UNSENT for each in errors)
         or any(frame.f_code.co_name in _CONNECTING for frame in frames)
     )
     if not frames:  # the error lost its traceback, as on its way from another process
-        return has_connected and _names_unwatched_write(error)
+        return has_connected and _names_unwatched_write(errors[0])
     sender = _find_unwatched_sender(frames)
     # urllib follows a redirect by a call inside the first, which by then has its response.
     return sender is not None and (has_connected or "response" in sender.f_locals)
@@ -112,24 +125,28 @@ def _find_unwatched_sender(frames: list[FrameType]) -> FrameType | None:
     return None
 
 
-def _responses(error: BaseException, frames: list[FrameType]) -> Iterator[Any]:
-    """The responses that the error carries or that its frames held, and their redirects."""
-    found = list(vars(error).values())  # each SDK has its own name for the response
-    for names in (frame.f_locals for frame in frames):
-        found += (names.get("self"), names.get("response"), names.get("r"))
-        found += names.get("history") or ()
-    for each in found:
-        if _package(each) in _SENDERS and type(each).__name__ in ("Response", "ClientResponse"):
-            yield from (each, *getattr(each, "history", ()))
+def _possible_responses(frame: FrameType) -> list[object]:
+    names = frame.f_locals
+    found = [
+        names.get("self"),
+        names.get("response"),
+        names.get("r"),
+        *(names.get("history") or ()),
+    ]
+    if type(found[0]).__name__ == "StreamingBody":  # botocore's wrapper around urllib3's response
+        found.append(vars(found[0]).get("_raw_stream"))
+    return found
 
 
 def _answers_unwatched_write(response: Any) -> bool:
-    if hasattr(response, _WATCHED):
+    """Whether this is an unwatched response to a write, or followed a write's redirect."""
+    read_method = _RESPONSES.get((_package(response), type(response).__name__))
+    if read_method is None or hasattr(response, _WATCHED):
         return False
-    try:
-        return _is_write(getattr(response, "method", None) or response.request.method)
-    except (AttributeError, RuntimeError):  # it was made by hand, and has no request
-        return False
+    with suppress(AttributeError, RuntimeError):  # one that was made by hand has no request
+        responses = (response, *getattr(response, "history", ()))
+        return any(_is_write(read_method(each)) for each in responses)
+    return False
 
 
 def _is_write(method: object) -> bool:
