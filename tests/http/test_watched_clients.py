@@ -20,6 +20,7 @@ from recovery_evidence.adapters.httpx import watch
 from recovery_evidence.recording import AttemptSealedError, MemoryJournal, manual
 from tests.support import LEAKY, python, wait_until
 from tests.support.clients import CLIENTS, AsyncClient, Httpx, Requests, is_429
+from tests.support.fault_server import Proxy
 from tests.support.journals import COMPLETED, QUARANTINED, READY
 
 
@@ -488,3 +489,16 @@ def test_an_unwatched_write_from_a_watched_clients_own_hook_is_a_doubt(
     with pytest.raises(unwatched.errors), operation.attempt(watched_clients):
         watched.send("GET", server.url, b"")
     assert (server.commits, operation.state) == (1, QUARANTINED)
+
+
+@pytest.mark.parametrize("tunnel", [False, True])
+@pytest.mark.parametrize(("is_watched", "state"), [(False, QUARANTINED), (True, READY)])
+def test_a_write_that_is_reset_behind_a_proxy_is_a_doubt_only_if_unwatched(
+    make_client, watched, serve, operation, stack, tunnel, is_watched, state
+):
+    client = make_client(proxy=stack.enter_context(Proxy()).open().url)
+    if is_watched:
+        client.watch(harmless=lambda _: True)
+    with pytest.raises(client.errors), operation.attempt(watched_clients):
+        client.send("POST", serve("reset", tls=tunnel).url)
+    assert operation.state is state

@@ -154,18 +154,23 @@ def _is_write(method: object) -> bool:
 
 
 def _with_wrapped_errors(error: BaseException) -> list[BaseException]:
-    """The error, and those that the libraries caught and raised it in place of."""
-    errors = {id(error): error}
-    while True:
-        inner = error.__context__ if error.__cause__ is None else error.__cause__
-        if inner is None or id(inner) in errors or not _was_caught_by_a_library(inner):
-            return list(errors.values())
-        errors[id(inner)] = error = inner
+    """The error, and those that the libraries raised it in place of.
+
+    A wrapped error's traceback stops short of the client, so alone it cannot show who was watched.
+    """
+    errors, seen = [error], {id(error)}
+    for outer in errors:
+        for inner in (outer.__cause__, outer.__context__):
+            if inner is not None and id(inner) not in seen and _stayed_inside_a_library(inner):
+                errors.append(inner)
+                seen.add(id(inner))
+    return errors
 
 
-def _was_caught_by_a_library(error: BaseException) -> bool:
-    """A traceback begins at the frame that caught its error."""
-    return error.__traceback__ is not None and _library(error.__traceback__.tb_frame) is not None
+def _stayed_inside_a_library(error: BaseException) -> bool:
+    if error.__traceback__ is None:  # urllib3 also chains errors that it never raised
+        return _package(error) == "urllib3"
+    return _library(error.__traceback__.tb_frame) is not None  # the frame that caught it
 
 
 def _package(value: object) -> str:
