@@ -134,17 +134,12 @@ def _pop(queue: deque[_T]) -> _T | None:
 
 
 async def call(
-    threads: Threads | None,
-    blocking: bool,
-    work: Callable[[], _T],
-    *,
-    urgent: bool = False,
-    droppable: bool = True,
+    threads: Threads | None, blocking: bool, work: Callable[[], _T], *, urgent: bool = False
 ) -> _T:
-    """Make a call that may wait for the journal. See `Threads` and `outlast` for the options."""
+    """Make a call that may wait for the journal. A cancellation drops it, unless it has begun."""
     if blocking or threads is None or not on_event_loop():
         return work()
-    return await outlast(threads.submit(work, urgent=urgent), droppable=droppable)
+    return await outlast(threads.submit(work, urgent=urgent), droppable=True)
 
 
 async def outlast(future: "Future[_T]", *, droppable: bool = False) -> _T:
