@@ -18,17 +18,22 @@ PATIENT_SECONDS = 20
 def timeout_for_each_case(short_seconds=0.1):
     """Gives a function that tells `run` which timeout to give its client.
 
-    The timeout is short only in a case with silence, so a busy machine fails no clean run.
+    The timeout is short only in the call that is to meet silence, so that a busy machine fails no
+    other call.
     """
-    latest, make_case = [PATIENT_SECONDS], Case.__init__
+    cases, make_case = [], Case.__init__
 
     def note_case(case, script):
-        is_silent = script is not None and script.fault.action is Action.SILENCE
-        latest[0] = short_seconds if is_silent else PATIENT_SECONDS
+        cases.append(case)
         make_case(case, script)
 
+    def timeout():
+        script, is_first_call = cases[-1].script, not cases[-1].endings
+        meets_silence = script and script.fault.action is Action.SILENCE and is_first_call
+        return short_seconds if meets_silence else PATIENT_SECONDS
+
     with mock.patch.object(Case, "__init__", note_case):
-        yield lambda: latest[0]
+        yield timeout
 
 
 def failure_of(check, *arguments, **options):

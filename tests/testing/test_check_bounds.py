@@ -75,6 +75,7 @@ def test_a_run_that_spins_outside_the_main_thread_fails_the_check():
         assert "did not end within" in pool.submit(failure_of, check_http, spins).result()
 
 
+@pytest.mark.large
 @with_and_without_crashes
 def test_a_run_that_sends_for_ever_fails_the_check_with_a_short_history(crashes, monkeypatch):
     monkeypatch.setattr(_limits, "MAX_CASE_REQUESTS", 50)
@@ -172,6 +173,7 @@ def test_ctrl_c_in_run_reaches_the_caller():
         check_http(run)
 
 
+@pytest.mark.large
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 @with_and_without_crashes
 def test_a_check_leaves_no_thread_socket_or_signal_handler_behind(crashes):

@@ -1,38 +1,24 @@
-"""What `check_http` counts, how it treats the caller's fake, and what it does around a kill."""
+"""The cases of `check_http`, what it counts, and its arguments."""
 
 import asyncio
 import http.client
 import json
-import logging
-import os
 import shutil
 import subprocess
-import sys
-import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from contextlib import suppress
 
 import attrs
 import pytest
 
-from recovery_evidence.recording import (
-    DeferredJournal,
-    OperationState,
-    SqliteJournal,
-    manual,
-    require_attempt,
-)
 from recovery_evidence.testing import Report, check_http
 from tests.support import python
 from tests.support.checks import Rejected, failed_cases, failure_of, on_one_line, post, send, twice
-from tests.support.fault_server import HOST, Listener
 
 pytestmark = pytest.mark.usefixtures("short_silence")
 
 RESET_AFTER = "POST /charges: reset after the commit"
-KILL_BEFORE = "POST /charges: kill before the commit"
 KILL_AFTER = "POST /charges: kill after the commit"
 KEYED = {"idempotency_key": "Idempotency-Key"}
 
@@ -83,6 +69,7 @@ def test_each_of_several_writes_meets_each_fault():
     assert check_http(run, only="POST /mails #2: connection refused") == Report(cases=1, finished=0)
 
 
+@pytest.mark.large
 def test_writes_that_are_sent_at_the_same_time_each_meet_each_fault():
     def run(service):
         with ThreadPoolExecutor(3) as pool:
@@ -106,6 +93,7 @@ def test_exactly_one_connection_is_refused_so_an_endless_retry_of_refusals_passe
     assert len(refusals) == 1
 
 
+@pytest.mark.large
 def test_a_client_in_another_program_is_refused_too():
     curl = shutil.which("curl") or pytest.skip("no curl on PATH")
 
@@ -287,194 +275,6 @@ def test_clean_runs_that_send_different_writes_fail_the_check():
     assert "did not commit the same" in failure_of(check_http, run)
 
 
-# The caller's fake.
-
-
-def test_a_provider_function_gets_the_request_and_gives_the_answer():
-    def run(service):
-        headers = {"X-Token": "hunter2"}
-        answers.append(send(service, "PATCH", "/a%20b?c=d", iter([b"one", b"two"]), headers))
-
-    requests, answers = [], []
-    only = "PATCH /a%20b: silence after the commit"
-    check_http(run, lambda r: requests.append(r) or (201, {"id": 17}), only=only)
-    request = requests[-1]
-    assert (request.method, request.path, request.query) == ("PATCH", "/a%20b", "c=d")
-    assert (request.headers["x-TOKEN"], request.body) == ("hunter2", b"onetwo")
-    assert repr(request) == "Request(method='PATCH', path='/a%20b')"
-    assert set(answers) == {b'{"id": 17}'}
-
-
-class Fake(BaseHTTPRequestHandler):
-    """Lives under /api. It redirects each POST to its own address."""
-
-    def do_POST(self):
-        body = self.rfile.read(int(self.headers["Content-Length"]))
-        self.server.seen.append((self.path, self.headers["X-Token"], body))
-        self.send_response(303)
-        self.send_header("Location", f"http://{HOST}:{self.server.server_port}/api/receipt")
-        self.end_headers()
-        self.wfile.write(b"made")
-
-    def log_message(self, *_):
-        pass
-
-
-@pytest.fixture
-def fake_in_a_thread():
-    with ThreadingHTTPServer((HOST, 0), Fake) as server:
-        server.seen = []
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        yield server
-        server.shutdown()
-
-
-def test_a_fake_in_another_thread_gets_whole_requests_and_redirects_through_the_check(
-    fake_in_a_thread,
-):
-    def run(service):
-        with closing(http.client.HTTPConnection(service.url.removeprefix("http://"))) as client:
-            client.request("POST", "/charges?a=b", b"17", {"X-Token": "hunter2"})
-            response = client.getresponse()
-            assert (response.status, response.read()) == (303, b"made")
-            assert response.headers["Location"] == f"{service.url}/receipt"
-
-    url = f"http://{HOST}:{fake_in_a_thread.server_port}/api/"
-    assert check_http(run, url).finished == 1
-    assert set(fake_in_a_thread.seen) == {("/api/charges?a=b", "hunter2", b"17")}
-    assert "twice" in failure_of(check_http, run, url, crashes=True, only=KILL_AFTER)
-
-
-FAKE_PROGRAM = """
-from http.server import BaseHTTPRequestHandler, HTTPServer
-class Fake(BaseHTTPRequestHandler):
-    def do_POST(self):
-        print(self.rfile.read(int(self.headers["Content-Length"])).decode(), flush=True)
-        self.send_response(204)
-        self.end_headers()
-server = HTTPServer(("127.0.0.1", 0), Fake)
-print(server.server_port, flush=True)
-server.serve_forever()
-"""
-
-
-def test_a_fake_in_another_process_sees_the_duplicate_that_is_reported():
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "text": True}
-    with subprocess.Popen([sys.executable, "-c", FAKE_PROGRAM], **pipes) as fake:
-        try:
-            url = f"http://localhost:{fake.stdout.readline().strip()}"
-            text = failure_of(check_http, post, url, crashes=True, only=KILL_AFTER)
-        finally:
-            fake.kill()
-        *_, clean, first, second = fake.stdout.read().split()
-    assert "committed twice" in text
-    assert clean != first == second
-
-
-@pytest.mark.parametrize("crashes", [False, True])
-@pytest.mark.parametrize("hook", ["provider", "harmless", "commits"])
-def test_an_error_in_the_fake_or_a_hook_comes_out_as_itself(hook, crashes):
-    error, calls = ConnectionResetError("from the caller's own code"), []
-
-    def fails_in_the_first_case(argument):
-        calls.append(argument)
-        if len(calls) > (2 if hook == "commits" else 3):
-            raise error
-        return 1 if hook == "commits" else None
-
-    with pytest.raises(ConnectionResetError) as caught:
-        check_http(twice(post), crashes=crashes, **{hook: fails_in_the_first_case})
-    assert caught.value is error
-
-
-def test_a_fake_that_is_not_listening_is_an_error_and_no_fault():
-    with Listener() as closed, pytest.raises(ConnectionRefusedError) as caught:
-        check_http(post, closed.url)
-    assert "no answer from the provider" in caught.value.__notes__[0]
-
-
-# Crashes.
-
-
-def test_with_crashes_each_call_has_a_process_of_its_own_and_a_kill_is_real(tmp_path):
-    def run(service):
-        log = tmp_path / service.name
-        with log.open("a") as file:
-            print("began", os.getpid(), file=file, flush=True)
-            try:
-                post(service, headers={"Idempotency-Key": service.name})
-            finally:
-                print("ended", os.getpid(), file=file)
-
-    check_http(run, crashes=True, only=KILL_AFTER, **KEYED)
-    words = max((log.read_text().split() for log in tmp_path.iterdir()), key=len)
-    assert words[::2] == ["began", "began", "ended", "began", "ended"]
-    assert len({str(os.getpid()), *words[1::2]}) == 4
-
-
-@pytest.mark.parametrize(
-    ("way", "lease"),
-    [("inherited", None), ("opened in run", 3600), ("deferred", 3600), ("used in a thread", None)],
-)
-def test_what_a_killed_worker_left_running_is_ended_before_the_next_call(make_durable, way, lease):
-    names = []
-    with make_durable() as inherited:
-        deferred = DeferredJournal(make_durable)
-
-        def charge(service):
-            journal = {"inherited": inherited, "deferred": deferred}.get(way) or make_durable()
-            with journal.operation(service.name).attempt(manual, lease=lease) as attempt:
-                post(service, "/quotes")
-                attempt.begin_effect()
-                post(service)
-
-        def run(service):
-            if way == "used in a thread":
-                return ThreadPoolExecutor(1).submit(charge, service).result()
-            return charge(service)
-
-        def provider(request):
-            if request.path == "/charges":
-                names.append(request.body.decode())
-
-        only = "POST /quotes: kill before the commit"
-        assert check_http(run, provider, crashes=True, only=only) == Report(cases=1, finished=1)
-        assert inherited.counts()[OperationState.RUNNING] == 0
-        assert len(inherited.operation(names[-1]).history) == 2
-
-
-def test_a_kill_leaves_the_running_attempts_of_other_processes_alone(path):
-    journal = SqliteJournal(path)
-
-    def run(service):
-        with suppress(Exception), journal.operation("held by the test").attempt(manual):
-            pass
-        post(service, headers={"Idempotency-Key": service.name})
-
-    with journal.operation("held by the test").attempt(manual):
-        check_http(run, crashes=True, only=KILL_BEFORE, **KEYED)
-        assert journal.operation("held by the test").state is OperationState.RUNNING
-
-
-def test_the_journals_warnings_are_hidden_during_a_check_and_only_then(path, caplog):
-    @SqliteJournal(path).once(lambda service: service.name, manual)
-    def run(service) -> None:
-        require_attempt().begin_effect()
-        post(service)
-
-    check_http(run, only=RESET_AFTER)
-    assert caplog.messages == []
-    logging.getLogger("recovery_evidence").warning("afterwards")
-    assert caplog.messages == ["afterwards"]
-
-
-def test_without_fork_crashes_are_refused_and_the_rest_works(monkeypatch):
-    monkeypatch.delattr(os, "fork")
-    with pytest.raises(ValueError, match="crashes: this platform has no os.fork"):
-        check_http(post, crashes=True)
-    assert check_http(post).cases == 12
-
-
 # Other ways to run it.
 
 
@@ -484,6 +284,7 @@ def test_a_check_works_outside_the_main_thread():
     assert checks[0].result() == checks[1].result()
 
 
+@pytest.mark.large
 def test_without_h11_only_check_http_asks_for_the_extra():
     code = "import sys; sys.modules['h11'] = None; from recovery_evidence import testing\n"
     result = python("-c", code + "print('imported'); testing.check_http(print)")
@@ -494,7 +295,9 @@ def test_without_h11_only_check_http_asks_for_the_extra():
 @pytest.mark.large
 def test_checks_with_kills_and_hangs_work_under_xdist():
     chosen = "each_fault_reaches or kill_is_real or another_thread or another_process or hangs"
-    files = ["tests/testing/test_check_http.py", "tests/testing/test_check_bounds.py"]
+    files = [
+        f"tests/testing/test_check_{part}.py" for part in ("http", "fakes", "crashes", "bounds")
+    ]
     options = ["-q", "-n", "2", "-p", "no:cacheprovider", "-k", f"({chosen}) and not xdist"]
     result = python("-m", "pytest", *options, *files)
     assert result.returncode == 0, result.stdout

@@ -13,7 +13,7 @@ from redis.retry import Retry
 
 from recovery_evidence.recording import SqliteJournal, manual
 from recovery_evidence.testing import Report, _limits, check_tcp
-from tests.support.checks import failed_cases, failure_of, on_one_line
+from tests.support.checks import failed_cases, failure_of, on_one_line, timeout_for_each_case
 from tests.support.docs import run_block
 from tests.support.fault_server import HOST, Listener, client_tls, server_tls
 from tests.support.mail_server import MailServer
@@ -22,6 +22,13 @@ from tests.support.redis_server import RedisServer
 
 CUT_BEFORE, CUT_AFTER = "cut before the server gets it", "cut after the server has answered"
 SILENCE, KILL_AFTER = "silence after the server has answered", "kill after the server has answered"
+
+
+@pytest.fixture
+def timeout():
+    """It also applies to the turns before the silence, which a busy machine must have time for."""
+    with timeout_for_each_case(0.5) as timeout:
+        yield timeout
 
 
 def faults_of(text):
@@ -97,6 +104,7 @@ def test_check_tcp_reports_the_turn_that_went_twice_without_its_bytes(shop, time
     assert "case-" not in text
 
 
+@pytest.mark.large
 def test_check_tcp_finds_a_duplicate_under_tls(timeout):
     def run(service):
         order_with_a_retry(service, timeout(), tls=True)
@@ -187,6 +195,7 @@ def check_redis(redis_server, timeout):
     return check
 
 
+@pytest.mark.large
 def test_check_tcp_finds_that_redis_py_resends_a_push(check_redis):
     text = failure_of(check_redis, lambda client, name: client.rpush(name, "job"), retries=3)
     assert faults_of(text) == {CUT_AFTER, SILENCE}

@@ -17,7 +17,7 @@ def on_each_client(entries):
         name, crashes = entry.program.__name__, "crashes" in entry.options
         for turn in range(1 if crashes and name != ON_EVERY_CLIENT else len(names)):
             client = names[(number + turn) % len(names)]
-            is_quick = turn == 0 and (not crashes or name == ON_EVERY_CLIENT)
+            is_quick = turn == 0 and not crashes
             marks = [] if is_quick else [pytest.mark.large]
             yield pytest.param(entry, CLIENTS[client], id=f"{name}, {client}", marks=marks)
 
