@@ -295,9 +295,8 @@ def test_without_h11_only_check_http_asks_for_the_extra():
 @pytest.mark.large
 def test_checks_with_kills_and_hangs_work_under_xdist():
     chosen = "each_fault_reaches or kill_is_real or another_thread or another_process or hangs"
-    files = [
-        f"tests/testing/test_check_{part}.py" for part in ("http", "fakes", "crashes", "bounds")
-    ]
+    parts = ("http", "fakes", "crashes", "bounds")
+    files = [f"tests/testing/test_check_{part}.py" for part in parts]
     options = ["-q", "-n", "2", "-p", "no:cacheprovider", "-k", f"({chosen}) and not xdist"]
     result = python("-m", "pytest", *options, *files)
     assert result.returncode == 0, result.stdout

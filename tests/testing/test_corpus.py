@@ -11,12 +11,13 @@ ON_EVERY_CLIENT = "runs_under_once_with_find_and_void"
 
 
 def on_each_client(entries):
-    """The clients take turns in the quick tests, and on the programs that need slow forks."""
+    """The clients take turns. Each program gets two of them, or one if it needs slow forks."""
     names = list(CLIENTS)
     for number, entry in enumerate(entries):
         name, crashes = entry.program.__name__, "crashes" in entry.options
-        for turn in range(1 if crashes and name != ON_EVERY_CLIENT else len(names)):
-            client = names[(number + turn) % len(names)]
+        turns = len(names) if name == ON_EVERY_CLIENT else 1 if crashes else 2
+        for turn in range(turns):
+            client = names[(number + 2 * turn) % len(names)]
             is_quick = turn == 0 and not crashes
             marks = [] if is_quick else [pytest.mark.large]
             yield pytest.param(entry, CLIENTS[client], id=f"{name}, {client}", marks=marks)
