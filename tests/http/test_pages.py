@@ -58,6 +58,7 @@ def test_the_first_http_recipe_passes_check_http(monkeypatch):
     assert check_http(recipe("httpx", lambda _: MemoryJournal(), monkeypatch)).cases >= 12
 
 
+@pytest.mark.large
 def test_the_mocked_recipes_function_passes_check_http():
     names = {}
     run_block("http-mocks.md", "def mocked(", names)

@@ -9,6 +9,7 @@ import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 
+import aiohttp
 import httpx
 import pytest
 import requests
@@ -19,7 +20,7 @@ from recovery_evidence.adapters import HttpWatcher, watched_clients
 from recovery_evidence.adapters.httpx import watch
 from recovery_evidence.recording import AttemptSealedError, MemoryJournal, manual
 from tests.support import LEAKY, python, wait_until
-from tests.support.clients import CLIENTS, AsyncClient, Httpx, Requests, is_429
+from tests.support.clients import CLIENTS, Aiohttp, AsyncClient, Httpx, Requests, is_429
 from tests.support.fault_server import Proxy
 from tests.support.journals import COMPLETED, QUARANTINED, READY
 
@@ -193,6 +194,7 @@ def test_an_unwatched_write_that_is_cancelled_is_a_doubt(name, watched, serve, o
     assert operation.state is QUARANTINED
 
 
+@pytest.mark.large
 def test_an_unwatched_write_that_times_out_is_a_doubt(client, watched, serve, journal):
     server, client.timeout = serve("commit, hang"), 0.2
 
@@ -501,4 +503,23 @@ def test_a_write_that_is_reset_behind_a_proxy_is_a_doubt_only_if_unwatched(
         client.watch(harmless=lambda _: True)
     with pytest.raises(client.errors), operation.attempt(watched_clients):
         client.send("POST", serve("reset", tls=tunnel).url)
+    assert operation.state is state
+
+
+@pytest.mark.parametrize(("streamed", "state"), [("POST", QUARANTINED), ("GET", READY)])
+def test_a_broken_aiohttp_stream_is_a_doubt_only_if_it_answers_an_unwatched_write(
+    watched, serve, operation, stack, streamed, state
+):
+    client, server = stack.enter_context(Aiohttp()), serve("200", "commit, truncated body")
+    timeout = aiohttp.ClientTimeout(sock_read=None if streamed == "POST" else 0.3)
+
+    async def read():
+        _login = await client.raw.post(server.url)  # from before the attempt, and still in view
+        async with operation.attempt(watched_clients):
+            response = await client.raw.request(streamed, f"{server.url}/hold", timeout=timeout)
+            async for _ in response.content:
+                pass
+
+    with pytest.raises(client.errors):
+        client.run(read())
     assert operation.state is state

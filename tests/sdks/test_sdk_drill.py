@@ -69,6 +69,7 @@ def test_an_sdks_numbered_retry_is_refused_under_a_plain_attempt_with_its_client
 
 @pytest.mark.parametrize("name", SDKS)
 @pytest.mark.parametrize(("fault", "state"), [("commit, reset", QUARANTINED), ("refused", READY)])
+@pytest.mark.large
 def test_watched_clients_holds_an_unwatched_sdks_failed_write_unless_it_never_connected(
     name, operation, fault, state
 ):

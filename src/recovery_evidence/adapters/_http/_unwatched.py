@@ -89,6 +89,7 @@ def _shows_unwatched_write(errors: list[BaseException]) -> bool:
     # A watched client's own frames can hold a response that `note_watched` has not had yet.
     if not any(is_watched(frame.f_locals.get("self")) for frame in frames):
         held += (value for frame in frames for value in _possible_responses(frame))
+        held += _responses_being_streamed(errors[0])
     if any(map(_answers_unwatched_write, held)):
         return True
     has_connected = not (
@@ -138,9 +139,20 @@ def _possible_responses(frame: FrameType) -> list[object]:
     return found
 
 
+def _responses_being_streamed(error: BaseException) -> list[object]:
+    """aiohttp's `content` has no link to its response, but the code that reads it holds that."""
+    frames = [frame for frame, _ in walk_tb(error.__traceback__)]
+    if not any(_library(frame) == "aiohttp" for frame in frames):
+        return []
+    values = [value for frame in frames for value in list(frame.f_locals.values())]
+    readers = {id(frame.f_locals.get("self")) for frame in frames} - {id(None)}
+    responses = [value for value in values if _kind(value) == ("aiohttp", "ClientResponse")]
+    return [response for response in responses if id(response.content) in readers]
+
+
 def _answers_unwatched_write(response: Any) -> bool:
     """Whether this is an unwatched response to a write, or followed a write's redirect."""
-    read_method = _RESPONSES.get((_package(response), type(response).__name__))
+    read_method = _RESPONSES.get(_kind(response))
     if read_method is None or hasattr(response, _WATCHED):
         return False
     with suppress(AttributeError, RuntimeError):  # one that was made by hand has no request
@@ -171,6 +183,10 @@ def _stayed_inside_a_library(error: BaseException) -> bool:
     if error.__traceback__ is None:  # urllib3 also chains errors that it never raised
         return _package(error) == "urllib3"
     return _library(error.__traceback__.tb_frame) is not None  # the frame that caught it
+
+
+def _kind(value: object) -> tuple[str, str]:
+    return _package(value), type(value).__name__
 
 
 def _package(value: object) -> str:
