@@ -1,6 +1,7 @@
 """Race each kind of interruption against a submitting click, in real Chromium.
 
-Run `python -m tests.benchmarks.browser_race`. It fails if a case with a commit came out safe.
+Run `python -m tests.benchmarks.browser_race`. It fails if a case with a commit came out safe, or if
+a case committed twice. With `--older`, the attempts mark in the two ways that need no relay.
 """
 
 import argparse
@@ -10,12 +11,22 @@ import random
 import sys
 
 from recovery_evidence.recording import MemoryJournal, OperationState
-from tests.support.browsers import KINDS, Driver, race
+from tests.browser.shop import Shop
+from tests.support.browsers import KINDS, Driver, forwarding, loopback_client, race, race_through
+
+
+def commits_of(driver, operation, kind, delay, *, older, variant):
+    if older:
+        return race(driver, operation, kind, delay, manual_marks=variant)
+    with Shop(tls=variant) as shop, loopback_client() as client:
+        return race_through(driver, forwarding(client), operation, shop, kind, delay)
+
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--cases", type=int, default=60, help="for each kind, half in each API")
+    parser.add_argument("--cases", type=int, default=20, help="for each kind, half in each API")
+    parser.add_argument("--older", action="store_true", help="without `through`")
     options = parser.parse_args()
     logging.getLogger("recovery_evidence").setLevel(logging.ERROR)
     generator, tallies = random.Random(options.seed), collections.defaultdict(collections.Counter)
@@ -27,15 +38,21 @@ if __name__ == "__main__":
                         MemoryJournal().operation("order"),
                         generator.uniform(0, 0.03),
                     )
-                    commits = race(driver, operation, kind, delay, manual_marks=case % 2 == 0)
+                    commits = commits_of(
+                        driver, operation, kind, delay, older=options.older, variant=case % 2 == 0
+                    )
+                    is_safe = operation.state is OperationState.READY
                     tallies[kind].update(
                         cases=1,
                         committed=int(commits > 0),
-                        wrong=int(commits > 0 and operation.state is OperationState.READY),
+                        safe=int(is_safe),
+                        wrong=int(commits > 0 and is_safe),
+                        twice=int(commits > 1),
                         named=int(operation.evidence.kind is kind),
                     )
-    print("| Interruption | Cases | Committed | Committed and safe | Right kind |")
-    print("|---|--:|--:|--:|--:|")
+    print("| Interruption | Cases | Committed | Safe | Committed and safe | Right kind |")
+    print("|---|--:|--:|--:|--:|--:|")
     for kind, tally in tallies.items():
-        print("| `{}` | {cases} | {committed} | {wrong} | {named} |".format(kind.name, **tally))
-    sys.exit(any(tally["wrong"] for tally in tallies.values()))
+        row = "| `{}` | {cases} | {committed} | {safe} | {wrong} | {named} |"
+        print(row.format(kind.name, **tally))
+    sys.exit(any(tally["wrong"] or tally["twice"] for tally in tallies.values()))

@@ -126,7 +126,9 @@ class Handler(BaseHTTPRequestHandler):
                 for number in range(int(mebibytes)):
                     self.wfile.write(bytes([number % 256]) * MIB)
             case ["resource", _]:
-                self.answer(200, SCRIPT, ("Cache-Control", "no-store"), body=b"//" + b"x" * 10_000)
+                self.answer(
+                    200, SCRIPT, body=b"self.loaded = (self.loaded ?? 0) + 1" + b" " * 10_000
+                )
             case _:
                 content_type, body = PAGES.get(path, (HTML, THANKS))
                 self.answer(200, content_type, body=body)

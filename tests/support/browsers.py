@@ -83,7 +83,7 @@ class Driver(ExitStack):
     def __init__(self, api):
         super().__init__()
         self.is_async = api == "async"
-        self.browser = self.task_context = None
+        self.browser, self.task_context = None, contextvars.Context()
         if self.is_async:
             self.runner = self.enter_context(asyncio.Runner())
         manager = async_api.async_playwright() if self.is_async else sync_api.sync_playwright()
@@ -95,7 +95,7 @@ class Driver(ExitStack):
             return await result
 
         if inspect.isawaitable(result):
-            return self.runner.run(wait(), context=self.task_context or contextvars.Context())
+            return self.runner.run(wait(), context=self.task_context)
         return result
 
     def launch(self):
@@ -182,3 +182,18 @@ def race(driver, operation, kind, delay, *, manual_marks):
             driver.hang(page)
         time.sleep(0.05)  # for a request that is still on its way
         return len(site.committed)
+
+
+def race_through(driver, through, operation, site, kind, delay):
+    """Like `race`, behind the relay and with no mark by hand. A delay of None makes no click."""
+    watcher = driver.watch(through=through)
+    with suppress(sync_api.Error), driver.attempt(operation, watcher) as attempt:
+        page = driver.visit(watcher.context(attempt), site.url)
+        interrupt = driver.prepare(kind, page)
+        if delay is not None:
+            driver.do(page.evaluate("setTimeout(() => document.querySelector('button').click())"))
+            time.sleep(delay)
+        interrupt()
+        driver.hang(page)
+    time.sleep(0.05)  # for a request that is still on its way
+    return len(site.committed)

@@ -18,10 +18,9 @@ logger = logging.getLogger("recovery_evidence")
 
 
 class LeaseGuard:
-    def __init__(self, attempt: Attempt, strays: Strays, as_async: Callable[[Any], Any]) -> None:
+    def __init__(self, attempt: Attempt, strays: Strays) -> None:
         self._attempt = attempt
         self._strays = strays
-        self._as_async = as_async
 
     async def start(self, *, is_inside_another: bool) -> None:
         """Under a lease, refuse the contexts that exist now, and watch for new ones."""
@@ -36,22 +35,22 @@ class LeaseGuard:
     def _on_context(self, context: Any) -> None:
         is_certain = self._strays.certainty_of(context)
         if is_certain():
-            self._close_if_stray(context)
+            self._count_if_stray(context)
         else:
             _tasks.start(self._judge_later(context, is_certain))
 
     async def _judge_later(self, context: Any, is_certain: Callable[[], bool]) -> None:
         await _tasks.until(is_certain)
         if not has_ended(self._attempt):
-            self._close_if_stray(context)
+            self._count_if_stray(context)
 
-    def _close_if_stray(self, context: Any) -> None:
+    def _count_if_stray(self, context: Any) -> None:
         if self._strays.is_stray(context):
             # The owner may die before the attempt's end, so the journal has to hear of it now.
+            # The context stays open: Playwright can hang a call that races its closing.
             count_doubt(self._attempt)
-            _tasks.start(self._as_async(context).close())
             logger.warning(
-                "%r runs under a lease, so another context of its browser was closed, and counts "
+                "%r runs under a lease, and another context was made in its browser. That counts "
                 "as a mark. Use only `watcher.context(attempt)`",
                 self._attempt,
             )

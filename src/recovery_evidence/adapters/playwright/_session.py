@@ -75,7 +75,7 @@ class Session:
         return self._relay.context_options
 
     async def prepare(self) -> None:
-        guard = LeaseGuard(self._attempt, self._strays, self._as_async)
+        guard = LeaseGuard(self._attempt, self._strays)
         await guard.start(is_inside_another=bool(self._outers))
         self._strays.begin_making_own()
         await self.learn_processes()
