@@ -417,8 +417,14 @@ AMENDED = FIRST._replace(token=22, intent="sha256:" + "1" * 64)
 
 
 def test_a_ready_amendable_operation_starts_its_next_attempt_with_the_new_intent():
-    after = Record(RUNNING, AMENDED._replace(number=2))
+    after = Record(RUNNING, AMENDED._replace(number=2), may_be_amended=True)
     assert machine.start(Record(READY, FIRST), AMENDED, 0, True) == (after, Event("started"))
+
+
+def test_only_an_amendable_call_after_the_first_attempt_may_have_amended_the_intent():
+    assert not machine.start(machine.NEW, FIRST, 0, True)[0].may_be_amended
+    assert not machine.start(Record(READY, FIRST), SECOND, 0)[0].may_be_amended
+    assert machine.start(Record(READY, FIRST), SECOND, 0, True)[0].may_be_amended
 
 
 def test_refusing_a_new_intent_on_a_ready_operation_names_the_amendable_option():

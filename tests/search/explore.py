@@ -36,6 +36,7 @@ AMENDING = ATTENDED._replace(late_commits=True, amendable=True)
 MIXED = ATTENDED._replace(released_owners=True, released_reconcilers=True)
 MIXED_LATE_COMMITS = MIXED._replace(operators=0, late_commits=True)
 RELEASED_OWNERS = MIXED_LATE_COMMITS._replace(released_reconcilers=False)
+RELEASED_HOOKS = MIXED._replace(operators=0, amendable=True, released_owners=False)
 # Some transitions follow only a false finding.
 LIARS = PEOPLE._replace(attempts=2, operators=1, lying_operators=True)
 
@@ -51,7 +52,8 @@ MIXED_CASTS = {
     "mixed": MIXED,
     "released-owners": RELEASED_OWNERS,
     "mixed-late-commits": MIXED_LATE_COMMITS,
-    "mixed-amending": MIXED._replace(operators=0, amendable=True),
+    "amending-beside-released-hooks": RELEASED_HOOKS,
+    "mixed-amending": RELEASED_HOOKS._replace(released_owners=True),
 }
 LARGE_CASTS = {
     "unattended-longer": UNATTENDED._replace(attempts=5),
@@ -77,8 +79,12 @@ def known_faults(cast):
         # It voids with no announcement, so an owner of either release may complete afterwards.
         faults |= {FALSE_SUCCESS[CURRENT], WRONGLY_COMPLETED}
     if cast.amendable and cast.released_reconcilers:
-        # It asks its hooks, and takes a result, without looking at the record's intent.
-        faults |= {WRONGLY_READY, FOREIGN_RESULT}
+        # It takes a result, and asks its hooks, without looking at the record's intent. It cannot
+        # void an amended attempt, and if it expires one, nobody else can either.
+        faults |= {FOREIGN_RESULT} if cast.operators else {FOREIGN_RESULT, DEAD_END}
+        if cast.released_owners:
+            # Their writes drop the note that an attempt is amended, and then its hooks can void it.
+            faults.add(WRONGLY_READY)
     return faults
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import pytest
 
 from recovery_evidence.recording._core import machine, syncing
+from recovery_evidence.recording._stores import rows
 from tests.search.explore import (
     AMENDING,
     DEAD_END,
@@ -13,6 +14,7 @@ from tests.search.explore import (
     FALSE_SUCCESS,
     FOREIGN_RESULT,
     LATE_COMMITS,
+    RELEASED_HOOKS,
     RELEASED_OWNERS,
     UNATTENDED,
     UNREADABLE,
@@ -183,6 +185,9 @@ REMOVALS = {
     ),
     "another intent passes for the same once the operation is completed": Removal(
         machine.start, "(is_ready and amendable)", "amendable", TWO_INTENTS, FOREIGN_RESULT
+    ),
+    "release 0.2 can void an amended attempt": Removal(
+        rows._voidable_key, "if may_be_amended", "if False", RELEASED_HOOKS, WRONGLY_READY
     ),
     "a late receipt is stored under another intent": Removal(
         machine._take_late_commit,
