@@ -152,7 +152,11 @@ REMOVALS = {
         machine.is_known_committed, " and not is_doubted", "", ONE_RELEASED_OWNER, DEAD_END
     ),
     "the next attempt forgets the voids": Removal(
-        machine.start, "claim), record)", "claim), NEW)", TWO_LATE_COMMITS, FALSE_SUCCESS[CURRENT]
+        machine.start,
+        "_with_voids(after, record)",
+        "after",
+        TWO_LATE_COMMITS,
+        FALSE_SUCCESS[CURRENT],
     ),
     "an end without an effect forgets the voids": Removal(
         machine.end,
