@@ -168,6 +168,9 @@ class Handler(BaseHTTPRequestHandler):
             case ["stalled", "body"]:
                 self.answer(200, HTML, body=b"<p", length=99)
                 self.hold()
+            case ["stalled", "redirect"]:
+                self.answer(303, ("Location", "/next"), length=99)
+                self.hold()
             case ["late", "body"]:
                 self.answer(200, HTML, length=len(THANKS))
                 time.sleep(0.1)
@@ -177,7 +180,7 @@ class Handler(BaseHTTPRequestHandler):
                 self.answer(200, HTML, body=THANKS)
             case [status, "to", target]:
                 location = self.server.dead.url if target == "nowhere" else target
-                self.answer(int(status), ("Location", location))
+                self.answer(int(status), ("Location", location), body=b"Moved")
             case [status]:
                 self.answer(int(status), HTML, body=THANKS if status == "200" else b"<p>Sorry</p>")
 

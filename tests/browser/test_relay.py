@@ -24,7 +24,7 @@ from recovery_evidence.recording import AttemptSealedError, MemoryJournal
 from tests.browser.shop import THANKS, Shop
 from tests.support import BEFORE, CLEAN, python, wait_until
 from tests.support.browsers import forwarding, loopback_client
-from tests.support.fault_server import Proxy
+from tests.support.fault_server import Http2Server, Proxy
 from tests.support.journals import QUARANTINED, READY, recover
 
 DROPPED = "dropped"
@@ -175,6 +175,21 @@ def test_a_pages_write_is_in_doubt_until_its_redirect_has_been_followed(page, sh
     assert page.status() == 200
 
 
+def test_a_page_may_drop_the_body_of_a_redirect_that_it_follows(page, shop):
+    shop.faults.append("stalled redirect")
+    with closing(page.start()) as connection, connection.getresponse() as response:
+        assert response.status == 303
+    wait_until(lambda: shop.hang_ups)
+    assert [page.status(), page.status("GET", "/next"), page.status()] == [DROPPED, 200, 200]
+
+
+def test_a_client_that_speaks_http2_forwards_and_refuses_repeats_too(operation):
+    with Http2Server() as site, loopback_client(http1=False, http2=True) as client:
+        with page_of(operation, client, site) as page:
+            sent = [page.status(path=path) for path in ("/order", "/fail", "/fail")]
+    assert (sent, site.committed) == ([200, DROPPED, DROPPED], ["/order", "/fail"])
+
+
 def test_a_redirect_past_the_bound_stays_in_doubt_even_if_it_is_followed(page, shop, monkeypatch):
     monkeypatch.setattr(_forwarding, "MAX_PAGE_REDIRECTS", 1)
     shop.faults.extend(["303 to /first", "303 to /second"])
@@ -276,12 +291,15 @@ def test_a_write_that_has_not_left_when_the_relay_closes_is_dropped_unmarked(
 
 
 @pytest.mark.parametrize("library", [httpx, httpx2])
-@pytest.mark.parametrize("way", ["direct", "by a proxy", "by a proxy's tunnel"])
+@pytest.mark.parametrize("way", ["direct", "by a proxy", "by a proxy's tunnel", "wrapped"])
 def test_closing_the_relay_cuts_a_request_that_waits_on_a_reused_connection(
     operation, library, way
 ):
     with Shop(tls="tunnel" in way) as shop, Proxy().open() as proxy:
-        with loopback_client(library, proxy=None if way == "direct" else proxy.url) as client:
+        options = {"proxy": proxy.url} if "proxy" in way else {}
+        if way == "wrapped":
+            options["transport"] = library.MockTransport(library.HTTPTransport().handle_request)
+        with loopback_client(library, **options) as client:
             with page_of(operation, client, shop) as page:
                 assert page.status("GET") == 200
                 waiting = page.start("GET", "/hold")

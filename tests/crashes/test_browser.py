@@ -65,7 +65,9 @@ def buy(driver, page):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_before_the_mark_it_gets_its_kind_and_is_retried_to_success(driver, site, operation, kind):
+def test_a_browser_interrupted_before_the_mark_gets_its_kind_and_is_retried(
+    driver, site, operation, kind
+):
     watcher = driver.watch(manual_marks=True)
     with pytest.raises(Error), driver.attempt(operation, watcher) as attempt:
         page = driver.visit(watcher.context(attempt), site.url)
@@ -84,7 +86,9 @@ def test_before_the_mark_it_gets_its_kind_and_is_retried_to_success(driver, site
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_after_the_mark_it_gets_its_kind_and_quarantines(driver, site, operation, kind):
+def test_a_browser_interrupted_after_the_mark_gets_its_kind_and_quarantines(
+    driver, site, operation, kind
+):
     watcher = driver.watch()
     with pytest.raises(Error), driver.attempt(operation, watcher) as attempt:
         page = driver.visit(watcher.context(attempt), site.url)
@@ -100,7 +104,9 @@ def test_after_the_mark_it_gets_its_kind_and_quarantines(driver, site, operation
 
 @pytest.mark.parametrize("manual_marks", [False, True])
 @pytest.mark.parametrize("kind", KINDS)
-def test_a_kill_that_races_the_click_is_never_safe(driver, operation, kind, manual_marks, seed):
+def test_a_kill_that_races_a_marked_click_is_never_safe(
+    driver, operation, kind, manual_marks, seed
+):
     delay = random.Random(f"{seed} {kind} {manual_marks}").uniform(0, 0.03)
     assert race(driver, operation, kind, delay, manual_marks=manual_marks) <= 1
     assert (operation.state, operation.evidence.kind) == (QUARANTINED, kind)
@@ -108,7 +114,9 @@ def test_a_kill_that_races_the_click_is_never_safe(driver, operation, kind, manu
 
 @pytest.mark.timeout(method="thread")
 @pytest.mark.parametrize("driver", ["sync"], indirect=True)
-def test_a_time_limit_that_lands_in_a_call_still_closes_the_context(driver, site, operation):
+def test_a_time_limit_that_lands_in_a_playwright_call_still_closes_the_context(
+    driver, site, operation
+):
     watcher = driver.watch()
     with pytest.raises(RuntimeError, match="own limit"), operation.attempt(watcher) as attempt:
         page = driver.visit(watcher.context(attempt), site.url)
@@ -118,7 +126,7 @@ def test_a_time_limit_that_lands_in_a_call_still_closes_the_context(driver, site
     assert driver.browser.contexts == []
 
 
-def test_by_default_it_marks_when_it_hands_a_fresh_context_over(driver, site, operation):
+def test_without_through_or_manual_marks_taking_the_context_marks(driver, site, operation):
     watcher = driver.watch(base_url=site.url)
     with suppress(OSError), driver.attempt(operation, watcher) as ended:
         raise OSError
@@ -133,7 +141,9 @@ def test_by_default_it_marks_when_it_hands_a_fresh_context_over(driver, site, op
 
 
 @pytest.mark.parametrize("fenced", [False, True])
-def test_a_write_that_it_sees_marks_despite_manual_marks(driver, site, operation, fenced):
+def test_a_write_that_playwright_reports_marks_despite_manual_marks(
+    driver, site, operation, fenced
+):
     watcher = driver.watch(manual_marks=True)
     with suppress(OSError), driver.attempt(operation, watcher) as attempt:
         page = driver.visit(watcher.context(attempt), f"{site.url}/autosave")
@@ -145,7 +155,7 @@ def test_a_write_that_it_sees_marks_despite_manual_marks(driver, site, operation
     assert operation.state is QUARANTINED
 
 
-def test_a_websocket_that_it_sees_marks_despite_manual_marks(driver, site, operation):
+def test_a_websocket_that_playwright_reports_marks_despite_manual_marks(driver, site, operation):
     watcher = driver.watch(manual_marks=True)
     with suppress(OSError), driver.attempt(operation, watcher) as attempt:
         page = driver.visit(watcher.context(attempt), f"{site.url}/socket")
@@ -166,7 +176,9 @@ def test_closing_the_browser_is_an_exit_and_a_dead_one_opens_no_attempt(driver, 
     assert operation.state is READY
 
 
-def test_a_close_that_hangs_ends_at_the_deadline_unconfirmed(driver, site, operation, hasten):
+def test_a_context_whose_close_hangs_is_reported_unclosed_at_the_deadline(
+    driver, site, operation, hasten
+):
     watcher, error = driver.watch(manual_marks=True), OSError()
     frozen = driver.pids("browser")
     try:
@@ -233,7 +245,7 @@ def test_making_the_context_has_a_deadline_and_a_late_one_is_closed(driver, oper
 
 
 @pytest.mark.parametrize("in_time", [False, True])
-def test_processes_that_outlive_the_browser_hold_it_until_gone(
+def test_processes_that_outlive_the_browser_hold_the_operation_until_they_are_gone(
     driver, site, operation, hasten, in_time
 ):
     watcher = driver.watch(manual_marks=True)
@@ -275,9 +287,7 @@ def test_a_dead_browser_whose_processes_cannot_be_seen_is_not_reclaimed(
     )
 
 
-def test_chromium_resends_a_post_by_itself_which_only_the_server_can_prevent(
-    driver, site, operation
-):
+def test_without_through_chromium_resends_a_post_whose_connection_drops(driver, site, operation):
     watcher, site.drop_next = driver.watch(), True
     with driver.attempt(operation, watcher) as attempt:
         buy(driver, driver.visit(watcher.context(attempt), site.url))
@@ -285,7 +295,7 @@ def test_chromium_resends_a_post_by_itself_which_only_the_server_can_prevent(
 
 
 @pytest.mark.parametrize("driver", ["async"], indirect=True)
-def test_concurrent_and_cancelled_attempts_each_get_their_own_end(driver, site):
+def test_a_crashed_and_a_cancelled_attempt_in_one_browser_each_get_their_own_kind(driver, site):
     journal, watcher = MemoryJournal(), driver.watch(manual_marks=True)
 
     async def one(name):
@@ -346,7 +356,7 @@ def test_the_loop_runs_on_while_the_watcher_waits_for_the_journal(driver, site, 
 
 @pytest.mark.parametrize("driver", ["sync"], indirect=True)
 @pytest.mark.parametrize("whose", ["own", "outer"])
-def test_it_refuses_to_start_under_a_lease(driver, whose):
+def test_without_through_the_browser_watcher_refuses_a_lease(driver, whose):
     journal, watcher = MemoryJournal(), driver.watch()
     leases = {"own": None, "outer": None, whose: 60}
     with pytest.raises(ValueError, match="^lease: a browser context can outlive"):
@@ -356,7 +366,9 @@ def test_it_refuses_to_start_under_a_lease(driver, whose):
     assert (journal.operation("own").state, driver.browser.contexts) == (READY, [])
 
 
-def test_bad_arguments_and_missing_private_names_are_refused(driver, monkeypatch):
+def test_watch_refuses_bad_arguments_and_a_playwright_without_its_private_names(
+    driver, monkeypatch
+):
     with pytest.raises(TypeError, match="^browser: expected"):
         watch(driver.playwright)
     with pytest.raises(TypeError, match="^manual_marks: expected"):
@@ -443,7 +455,7 @@ def test_a_context_that_a_concurrent_attempt_is_still_making_is_no_stray(driver,
     assert journal.operation("fails").state is READY
 
 
-def test_a_fenced_attempt_gets_its_context_no_more(driver, operation):
+def test_a_fenced_attempt_is_refused_its_browser_context(driver, operation):
     watcher = driver.watch()
     with pytest.raises(AttemptSealedError), driver.attempt(operation, watcher) as attempt:
         watcher.context(attempt)

@@ -4,11 +4,13 @@ The request passes the client's `send`, hooks and transport. It skips only the s
 stores cookies and logs the URL. Nothing here imports httpx: `library` is the client's own package.
 """
 
+import inspect
 import socket
 import ssl
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from traceback import walk_stack
 from typing import Any
 
 from .._locking import locked
@@ -31,12 +33,10 @@ class HttpxTransfer:
         self.forwarding = forwarding
         self._client = client
         self._library = library
-        self._transport: Any = None
         self._response: Any = None
         self._unread: Iterator[bytes] = iter(())
         self._read_by_hooks: list[bytes] = []
         self._lock = threading.RLock()
-        self._is_traced = False
         self._socket: socket.socket | None = None  # only while this request alone is using it
 
     def send(self, request: PageRequest) -> ResponseHead:
@@ -51,7 +51,7 @@ class HttpxTransfer:
             request.url,
             headers=headers,
             content=request.body,
-            extensions={"timeout": timeout, "trace": self._trace, _TRANSFER: self},
+            extensions={"timeout": timeout, "trace": self._trace},
         )
         setattr(outgoing, _TRANSFER, self)
         self._client.send(outgoing, stream=True, auth=None, follow_redirects=False)
@@ -64,11 +64,9 @@ class HttpxTransfer:
 
         Hooks get a response of their own. Reading it decompresses it, and the page needs it raw.
         """
-        self._transport = self._client._transport_for_url(request.url)
-        response = self._response = self._transport.handle_request(request)
+        transport = self._client._transport_for_url(request.url)
+        response = self._response = transport.handle_request(request)
         self._unread = iter(response.stream)
-        if self._is_traced and (stream := response.extensions.get("network_stream")):
-            self._hold(stream)
         return self._library.Response(
             response.status_code,
             headers=response.headers,
@@ -112,28 +110,23 @@ class HttpxTransfer:
 
     def _trace(self, event: str, info: dict[str, Any]) -> None:
         if event == "http11.send_request_headers.started":
-            self._is_traced = True
-            with suppress(AttributeError):  # a custom transport, or private names that have moved
-                self._hold(_stream_in_pool(self._transport._pool, self))
-            self.forwarding.check_wanted()
+            self._socket = _socket_of_calling_connection()
+            self.forwarding.check_wanted()  # an `abort` may just have missed the socket
         elif event == "http11.response_closed.started":
             self._let_go()
-
-    def _hold(self, stream: Any) -> None:
-        self._socket = stream.get_extra_info("socket")
-        self.forwarding.check_wanted()  # an `abort` may just have missed the socket
 
     @locked
     def _let_go(self) -> None:
         self._socket = None
 
 
-def _stream_in_pool(pool: Any, transfer: HttpxTransfer) -> Any:
-    """httpcore names a request's connection only in its response, which may never come."""
-    mine = (
-        each for each in list(pool._requests) if each.request.extensions.get(_TRANSFER) is transfer
-    )
-    connection: Any = next((each.connection for each in mine), None)
-    while not hasattr(connection, "_network_stream"):
-        connection = connection._connection
-    return connection._network_stream
+def _socket_of_calling_connection() -> socket.socket | None:
+    """httpcore names a request's connection only in its response, which may never come.
+
+    But that connection is what calls the trace, whatever proxies and transports are around it.
+    """
+    for frame, _ in walk_stack(inspect.currentframe()):
+        if frame.f_code.co_name == "handle_request":
+            stream = getattr(frame.f_locals.get("self"), "_network_stream", None)
+            return None if stream is None else stream.get_extra_info("socket")
+    return None

@@ -130,13 +130,17 @@ class Forwarding:
 
     def __exit__(self, cls: object, error: BaseException | None, traceback: object) -> None:
         try:
-            if error is not None and (hop := self._hop or self._redirected_from):
+            if error is not None and (hop := self._hop_to_end()):
                 hop.end_in_doubt(_ABANDONED if self._is_abandoned else error)
             if error is not None and not (self._is_abandoned or isinstance(error, ConnectionError)):
                 self._forwarder._log(error)
         finally:
             self._forwarder._forget(self)
             self._transfer.close()
+
+    def _hop_to_end(self) -> PageHop | None:
+        """None for a redirect: a page may drop its body, and the next hop tells how it ends."""
+        return None if self._is_redirect else self._hop or self._redirected_from
 
     # For the client's adapter.
 
@@ -175,8 +179,8 @@ class Forwarding:
     def finish(self) -> None:
         """Call this just before the page gets the last bytes of the response."""
         self.check_wanted()  # a body that we cut short can look whole
-        if self._hop is not None and not self._is_redirect:
-            self._hop.end_answered()
+        if (hop := self._hop_to_end()) is not None:
+            hop.end_answered()
         self._is_in_body = False
         with self._forwarder._changed:
             self._forwarder._changed.notify_all()
@@ -189,7 +193,7 @@ class Forwarding:
     def abandon(self) -> None:
         """For any thread. It makes the request's own thread fail, if that is still waiting."""
         self._is_abandoned = True
-        if (hop := self._hop) is not None:
+        if (hop := self._hop_to_end()) is not None:
             hop.doubt_with_redirects(_ABANDONED)
         self._transfer.abort()
 
