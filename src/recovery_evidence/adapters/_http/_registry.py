@@ -9,9 +9,27 @@ if TYPE_CHECKING:
 # By the id of the client, which stays in use for as long as its watcher holds the client.
 _watchers: "weakref.WeakValueDictionary[int, HttpWatcher]" = weakref.WeakValueDictionary()
 
+# A client whose hook was removed may have sent unseen. If it is then dropped or watched again,
+# the list no longer shows that. So this is replaced each time, for open attempts to notice.
+_last_loss = object()
+
 
 def register(client: object, watcher: "HttpWatcher") -> None:
+    if (replaced := _watchers.get(id(client))) is not None:
+        note_leaving(replaced)
     _watchers[id(client)] = watcher
+    watcher._is_listed = True
+
+
+def note_leaving(watcher: "HttpWatcher") -> None:
+    global _last_loss
+    if watcher._is_listed and not watcher._is_installed():
+        _last_loss = object()
+    watcher._is_listed = False
+
+
+def last_loss() -> object:
+    return _last_loss
 
 
 def is_watched(client: object) -> bool:

@@ -8,7 +8,7 @@ from typing_extensions import override
 from ...recording import Attempt
 from ...recording._for_adapters import count_doubt
 from ._ledger import Ledger
-from ._registry import all_watchers
+from ._registry import all_watchers, last_loss
 from ._unwatched import find_unwatched_write
 from ._watcher import HttpWatcher, logger
 
@@ -45,18 +45,26 @@ class _WatchedClients(HttpWatcher):
         return "watched_clients"
 
     @override
-    def _enter(self, ledger: Ledger) -> list[HttpWatcher]:
+    def _enter(self, ledger: Ledger) -> None:
+        # An attempt must not keep the list. With attempts that overlap, one of them would always
+        # hold each client, and those that are made for a single call would never be freed.
         ledger.has_watched_clients = True
         with suppress(RuntimeError, ValueError):
-            return _check_every_client(ledger)
+            _check_every_client(ledger)
+            return
         # A client and its watcher refer to each other, so one that the program has dropped stays
         # listed until the collector runs. Such a client must not stop an attempt.
         gc.collect()
-        return _check_every_client(ledger)
+        _check_every_client(ledger)
 
     @override
-    def _clients_at_exit(self, at_entry: list[HttpWatcher]) -> list[HttpWatcher]:
-        return list({*at_entry, *all_watchers()})
+    def _has_lost_a_hook(self, loss_at_entry: object) -> bool:
+        are_installed = all(watcher._is_installed() for watcher in all_watchers())
+        return not are_installed or last_loss() is not loss_at_entry
+
+    @override
+    def _is_timeout(self, error: BaseException) -> bool:
+        return any(watcher._is_timeout(error) for watcher in all_watchers())
 
     @override
     def _after_failure(
@@ -80,11 +88,9 @@ class _WatchedClients(HttpWatcher):
             )
 
 
-def _check_every_client(ledger: Ledger) -> list[HttpWatcher]:
-    watchers = all_watchers()
-    for watcher in watchers:
+def _check_every_client(ledger: Ledger) -> None:
+    for watcher in all_watchers():
         watcher._enter(ledger)
-    return watchers
 
 
 watched_clients: HttpWatcher = _WatchedClients(None, None, None)

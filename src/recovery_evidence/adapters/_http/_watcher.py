@@ -10,7 +10,7 @@ from ... import CleanupFacts, InterruptionKind
 from ...recording import Attempt, current_attempt
 from ...recording._for_adapters import count_doubt, is_under_once, was_ever_marked, watchers_of
 from ._ledger import Ledger
-from ._registry import register
+from ._registry import last_loss, note_leaving, register
 from ._unwatched import find_unwatched_write
 
 if TYPE_CHECKING:
@@ -54,6 +54,7 @@ class HttpWatcher:
 
     # False lets a repeat go with a warning, unless `repeatable` or the attempt asks for more.
     _always_refuses_repeats = False
+    _is_listed = False  # among the clients of `watched_clients`
 
     def __init__(
         self,
@@ -70,6 +71,9 @@ class HttpWatcher:
                 raise TypeError(f"{name}: expected a function, got {type(hook).__name__}")
         if type(stop_on_doubt) is not bool:
             raise TypeError(f"stop_on_doubt: expected a bool, got {type(stop_on_doubt).__name__}")
+
+    def __del__(self) -> None:
+        note_leaving(self)
 
     def __call__(self, attempt: Attempt) -> AbstractContextManager[None]:
         """Watch one attempt. The journal calls this for you.
@@ -120,15 +124,14 @@ class HttpWatcher:
 
     # What `watched_clients` does differently.
 
-    def _enter(self, ledger: Ledger) -> "list[HttpWatcher]":
-        """Check the clients that this watcher speaks for, and give their own watchers."""
+    def _enter(self, ledger: Ledger) -> None:
         if not self._is_installed():
             raise RuntimeError("the client's hook was removed after watch(), so it cannot mark")
         self._prepare()
-        return [self]
 
-    def _clients_at_exit(self, at_entry: "list[HttpWatcher]") -> "list[HttpWatcher]":
-        return at_entry
+    def _has_lost_a_hook(self, loss_at_entry: object) -> bool:
+        """If so, the requests since its removal have left unmarked."""
+        return not self._is_installed()
 
     def _after_failure(
         self, attempt: Attempt, ledger: Ledger, error: BaseException, before: BaseException | None
@@ -160,14 +163,14 @@ class _WatchedBlock:
 
     def __enter__(self) -> None:
         self._ledger = Ledger.of(self._attempt)
-        self._clients = self._watcher._enter(self._ledger)
+        self._watcher._enter(self._ledger)
+        self._loss_at_entry = last_loss()
         self._attempt.promise_marks()
         self._handled_before = sys.exception()
         self._is_first = self._ledger.open()
 
     def __exit__(self, cls: object, error: BaseException | None, traceback: object) -> None:
-        attempt, ledger = self._attempt, self._ledger
-        clients = self._watcher._clients_at_exit(self._clients)
+        watcher, attempt, ledger = self._watcher, self._attempt, self._ledger
         if self._is_first:
             ledger.close()
             if ledger.in_flight:
@@ -176,22 +179,17 @@ class _WatchedBlock:
         # context, where its requests marked another attempt.
         if ledger.unaccounted or current_attempt() is not attempt:
             count_doubt(attempt)
-        for client in clients:
-            if not client._is_installed():  # its requests since the removal left unmarked
-                count_doubt(attempt)
+        if watcher._has_lost_a_hook(self._loss_at_entry):
+            count_doubt(attempt)
         if error is None:
             ledger.has_succeeded = True
             if self._is_first:
                 _warn_of_empty_success(attempt, ledger)
         else:
-            self._watcher._after_failure(attempt, ledger, error, self._handled_before)
-            if isinstance(error, Exception) and _is_timeout(error, clients):
+            watcher._after_failure(attempt, ledger, error, self._handled_before)
+            errors = [error] if error.__cause__ is None else [error, error.__cause__]
+            if isinstance(error, Exception) and any(map(watcher._is_timeout, errors)):
                 attempt.report(kind=InterruptionKind.TIMEOUT)
-
-
-def _is_timeout(error: BaseException, clients: list[HttpWatcher]) -> bool:
-    errors = [error] if error.__cause__ is None else [error, error.__cause__]
-    return any(client._is_timeout(each) for client in clients for each in errors)
 
 
 def _warn_of_empty_success(attempt: Attempt, ledger: Ledger) -> None:
