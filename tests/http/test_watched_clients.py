@@ -3,6 +3,7 @@
 import asyncio
 import contextvars
 import dataclasses
+import gc
 import http.client
 import urllib.request
 import weakref
@@ -11,6 +12,7 @@ from contextlib import ExitStack, closing, suppress
 
 import aiohttp
 import httpx
+import httpx_aiohttp
 import pytest
 import requests
 import urllib3
@@ -357,6 +359,36 @@ def test_a_dropped_client_is_not_kept_and_stops_no_attempt(watched, operation):
         assert dropped() is None
 
 
+def test_an_open_attempt_keeps_no_dropped_client_alive(watched, operation):
+    session = requests.Session()
+    Requests.adapter.watch(session)
+    dropped = weakref.ref(session)
+    with pytest.raises(LookupError), operation.attempt(watched_clients):
+        del session
+        gc.collect()
+        raise LookupError
+    assert (dropped(), operation.state) == (None, READY)
+
+
+@pytest.mark.parametrize("then", ["dropped", "watched again"])
+def test_watched_clients_doubts_a_removed_hook_whose_watcher_is_gone_by_the_end(
+    watched, serve, operation, then
+):
+    server = serve()
+    with pytest.raises(LookupError), operation.attempt(watched_clients):
+        with httpx.Client(trust_env=False) as client:
+            watch(client)
+            client.event_hooks = {}
+            client.post(server.url)
+        if then == "dropped":
+            del client
+            gc.collect()
+        else:
+            watch(client)
+        raise LookupError
+    assert (server.commits, operation.state) == (1, QUARANTINED)
+
+
 def test_watched_clients_gives_a_clients_timeout_its_kind(operation):
     def time_out(request):
         raise httpx.ReadTimeout("late")
@@ -491,6 +523,80 @@ def test_an_unwatched_write_from_a_watched_clients_own_hook_is_a_doubt(
     with pytest.raises(unwatched.errors), operation.attempt(watched_clients):
         watched.send("GET", server.url, b"")
     assert (server.commits, operation.state) == (1, QUARANTINED)
+
+
+@pytest.mark.parametrize("fault", ["reset", "truncated body"])
+@pytest.mark.parametrize("place", ["httpx's auth", "requests' auth", "requests' response hook"])
+@pytest.mark.parametrize("kind", [Httpx, Requests])
+def test_an_unwatched_write_that_breaks_inside_a_watched_clients_call_is_a_doubt(
+    serve, operation, stack, kind, place, fault
+):
+    unwatched, server = stack.enter_context(kind()), serve(f"commit, {fault}")
+    client = stack.enter_context(Httpx() if "httpx" in place else Requests())
+    client.watch(harmless=lambda _: True)
+
+    def write(*_, **__):
+        unwatched.send("POST", server.url)
+
+    if "auth" in place:
+        client.raw.auth = write
+    else:
+        client.raw.hooks["response"].append(write)
+    with pytest.raises(unwatched.errors), operation.attempt(watched_clients):
+        client.send("POST", serve().url)
+    assert (server.commits, operation.state) == (1, QUARANTINED)
+
+
+def through_a_transport_built_on_aiohttp(url):
+    async def post():
+        async with httpx.AsyncClient(transport=httpx_aiohttp.AiohttpTransport()) as client:
+            watch(client, harmless=lambda _: True)
+            await client.post(url)
+
+    asyncio.run(post())
+
+
+def through_a_transport_built_on_urllib3(url):
+    def forward(request):
+        try:
+            through_urllib3(request.method, str(request.url))
+        except urllib3.exceptions.HTTPError as error:
+            raise httpx.ReadError("lost") from error
+
+    with httpx.Client(transport=httpx.MockTransport(forward)) as client:
+        watch(client, harmless=lambda _: True)
+        client.post(url)
+
+
+def through_an_adapter_with_errors_of_its_own(url):
+    class Translating(requests.adapters.HTTPAdapter):
+        def send(self, request, **options):
+            try:
+                return super().send(request, **options)
+            except requests.ConnectionError as error:
+                raise OSError("lost") from error
+
+    with Requests() as client:
+        client.raw.mount("http://", Translating())
+        client.watch(harmless=lambda _: True)
+        client.send("POST", url)
+
+
+@pytest.mark.parametrize("fault", ["reset", "truncated body"])
+@pytest.mark.parametrize(
+    "send",
+    [
+        through_a_transport_built_on_aiohttp,
+        through_a_transport_built_on_urllib3,
+        through_an_adapter_with_errors_of_its_own,
+    ],
+)
+def test_a_watched_clients_own_transport_is_not_taken_for_an_unwatched_client(
+    serve, operation, caplog, send, fault
+):
+    with pytest.raises((httpx.HTTPError, OSError)), operation.attempt(watched_clients):
+        send(serve(fault).url)
+    assert (operation.state, unwatched_warnings(caplog)) == (READY, [])
 
 
 @pytest.mark.parametrize("tunnel", [False, True])

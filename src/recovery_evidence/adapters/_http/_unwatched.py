@@ -9,6 +9,7 @@ What is found here can only forbid a retry. Finding nothing proves nothing.
 
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import dropwhile, takewhile
 from operator import attrgetter
 from traceback import walk_tb
 from types import FrameType
@@ -17,9 +18,8 @@ from typing import Any
 from ._outgoing import READ_METHODS
 from ._registry import is_watched
 
-_WATCHED = (
-    "_recovery_evidence_watched"  # an attribute of the requests and responses of watched clients
-)
+# An attribute of the requests and responses of watched clients.
+_WATCHED = "_recovery_evidence_watched"
 
 # For each library: the functions that send, and how to get the method from their local names.
 _SENDERS: dict[str, tuple[tuple[str, ...], Callable[[Any], object]]] = {
@@ -82,13 +82,13 @@ def find_unwatched_write(error: BaseException, before: BaseException | None) -> 
 
 def _shows_unwatched_write(errors: list[BaseException]) -> bool:
     """`errors` is one error, and then those that it wraps."""
-    frames = [
-        frame for each in errors for frame, _ in walk_tb(each.__traceback__) if _library(frame)
-    ]
-    held = list(vars(errors[0]).values())  # each SDK has its own name for an error's response
-    # A watched client's own frames can hold a response that `note_watched` has not had yet.
-    if not any(is_watched(frame.f_locals.get("self")) for frame in frames):
-        held += (value for frame in frames for value in _possible_responses(frame))
+    every_frame = [frame for each in errors for frame in _frames(each)]
+    outside = list(takewhile(_is_outside_watched_sending, every_frame))
+    frames = [frame for frame in outside if _library(frame)]
+    held = [value for frame in frames for value in _possible_responses(frame)]
+    has_watched_part = len(outside) < len(every_frame)
+    if not has_watched_part:
+        held += vars(errors[0]).values()  # each SDK has its own name for an error's response
         held += _responses_being_streamed(errors[0])
     if any(map(_answers_unwatched_write, held)):
         return True
@@ -96,7 +96,7 @@ def _shows_unwatched_write(errors: list[BaseException]) -> bool:
         any(type(each).__name__ in _UNSENT for each in errors)
         or any(frame.f_code.co_name in _CONNECTING for frame in frames)
     )
-    if not frames:  # the error lost its traceback, as on its way from another process
+    if not (frames or has_watched_part):  # it lost its traceback, as on its way from a process
         return has_connected and _names_unwatched_write(errors[0])
     sender = _find_unwatched_sender(frames)
     # urllib follows a redirect by a call inside the first, which by then has its response.
@@ -112,17 +112,32 @@ def _names_unwatched_write(error: BaseException) -> bool:
     )
 
 
+def _is_outside_watched_sending(frame: FrameType) -> bool:
+    """False where a watched client sends a request or reads its body.
+
+    Whatever runs inside such a frame is that client's transport, even if it is built on another
+    client. The caller's hooks and auth flows run outside it.
+    """
+    if _module(frame).startswith("recovery_evidence.adapters."):
+        return "hop" not in frame.f_locals
+    if (library := _library(frame)) is None:
+        return True
+    owner = frame.f_locals.get("self")
+    # botocore catches an error below our frame and raises it above, so its whole call counts.
+    if library == "botocore":
+        return not is_watched(owner)
+    return _WATCHED not in getattr(owner, "__dict__", ())
+
+
 def _find_unwatched_sender(frames: list[FrameType]) -> FrameType | None:
-    """The frame that was sending a write, in the library that the caller used."""
-    library = _library(frames[0]) if frames else None
-    if library not in _SENDERS:
-        return None
-    functions, read_method = _SENDERS[library]
+    """The outermost frame that was sending a write for a client that nobody watches."""
     for frame in frames:
-        if _library(frame) == library and frame.f_code.co_name in functions:
-            with suppress(KeyError, AttributeError):  # it failed before it had built the request
-                if _is_write(read_method(frame.f_locals)):
-                    return None if is_watched(frame.f_locals.get("self")) else frame
+        if (library := _library(frame)) in _SENDERS:
+            functions, read_method = _SENDERS[library]
+            if frame.f_code.co_name in functions and not is_watched(frame.f_locals.get("self")):
+                with suppress(KeyError, AttributeError):  # it failed before it had a request
+                    if _is_write(read_method(frame.f_locals)):
+                        return frame
     return None
 
 
@@ -141,7 +156,7 @@ def _possible_responses(frame: FrameType) -> list[object]:
 
 def _responses_being_streamed(error: BaseException) -> list[object]:
     """aiohttp's `content` has no link to its response, but the code that reads it holds that."""
-    frames = [frame for frame, _ in walk_tb(error.__traceback__)]
+    frames = _frames(error)
     if not any(_library(frame) == "aiohttp" for frame in frames):
         return []
     values = [value for frame in frames for value in list(frame.f_locals.values())]
@@ -166,23 +181,32 @@ def _is_write(method: object) -> bool:
 
 
 def _with_wrapped_errors(error: BaseException) -> list[BaseException]:
-    """The error, and those that the libraries raised it in place of.
+    """The error, and those that a library or a watched client's transport raised it in place of.
 
     A wrapped error's traceback stops short of the client, so alone it cannot show who was watched.
     """
     errors, seen = [error], {id(error)}
+    transport: list[FrameType] = []
     for outer in errors:
+        frames = _frames(outer)
+        transport += frames if transport else dropwhile(_is_outside_watched_sending, frames)
         for inner in (outer.__cause__, outer.__context__):
-            if inner is not None and id(inner) not in seen and _stayed_inside_a_library(inner):
+            if inner is not None and id(inner) not in seen and _stayed_inside(inner, transport):
                 errors.append(inner)
                 seen.add(id(inner))
     return errors
 
 
-def _stayed_inside_a_library(error: BaseException) -> bool:
+def _stayed_inside(error: BaseException, transport: list[FrameType]) -> bool:
+    """Whether it was caught by a library, or by one of these frames."""
     if error.__traceback__ is None:  # urllib3 also chains errors that it never raised
         return _package(error) == "urllib3"
-    return _library(error.__traceback__.tb_frame) is not None  # the frame that caught it
+    catcher = error.__traceback__.tb_frame
+    return _library(catcher) is not None or catcher in transport
+
+
+def _frames(error: BaseException) -> list[FrameType]:
+    return [frame for frame, _ in walk_tb(error.__traceback__)]
 
 
 def _kind(value: object) -> tuple[str, str]:
@@ -193,6 +217,10 @@ def _package(value: object) -> str:
     return str(type(value).__module__).partition(".")[0]
 
 
+def _module(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__"))
+
+
 def _library(frame: FrameType) -> str | None:
-    module = str(frame.f_globals.get("__name__"))
+    module = _module(frame)
     return next((name for name in (module, module.partition(".")[0]) if name in _LIBRARIES), None)
