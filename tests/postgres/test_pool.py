@@ -95,6 +95,26 @@ def test_a_call_that_gets_no_connection_in_time_says_so_and_leaves_the_line(
     assert (effects.gated(journal)("a"), effects.done()) == ("receipt-a", ["a"])
 
 
+@pytest.mark.large
+def test_a_claim_leaves_the_line_while_a_mark_still_waits_so_none_is_sent_too_late(
+    postgres, connect, schema, effects
+):
+    """A claim that got its connection at its last moment would be stored with no owner."""
+    journal = connect(postgres.url, connections=1)
+    worker, slots = Worker(journal.operation("open")), journal._recorder._store._pool._own_slots()
+
+    def keep_the_connection_until_the_claim_gives_up(_):
+        mark = threads.submit(worker.attempt.begin_effect)
+        wait_until(lambda: waiting_for_a_connection(journal) == 1)
+        return mark, threads.submit(effects.gated(journal), "late").exception()
+
+    with ThreadPoolExecutor() as threads:
+        mark, error = slots.take_turn(keep_the_connection_until_the_claim_gives_up, 0, False)
+        mark.result()
+    assert "connections stayed busy" in str(error)
+    assert [each.name for each in journal.operations()] == ["open"]
+
+
 @pytest.mark.parametrize("is_cold", [False, True], ids=["one open", "none open"])
 @pytest.mark.parametrize("room", [1, 4])
 def test_eight_threads_share_the_few_connections_that_their_role_may_open(

@@ -21,6 +21,10 @@ _T = TypeVar("_T")
 
 _FIRST_PAUSE_SECONDS = 0.001
 _LONGEST_PAUSE_SECONDS = 0.25
+# In a line that is too long, each call would get its connection with no time left. A claim would
+# then be stored after its caller had given up. So a call that is not patient leaves the line after
+# this share of its time, which also keeps the line short enough for the marks and ends in it.
+_SHARE_OF_TIME_IN_LINE = 0.8
 
 _jitter = random.SystemRandom()  # leaves a caller's seeded generator alone, and differs in forks
 
@@ -55,15 +59,18 @@ class Pool:
         ago and so may be restarting. Otherwise it fails at once.
         """
         slots, seconds = self._own_slots(), seconds or MAX_SERVER_WAIT_SECONDS
-        deadline, pause = time.monotonic() + seconds, _FIRST_PAUSE_SECONDS
+        began, pause = time.monotonic(), _FIRST_PAUSE_SECONDS
+        deadline = began + seconds
         lend = partial(self._lend, slots, work, deadline, seconds)
         problem: str | None = None
         while True:
             era, is_lost = slots.era, False
+            in_line = seconds if patient else seconds * _SHARE_OF_TIME_IN_LINE
             try:
-                return slots.take_turn(lend, deadline, is_repeat=problem is not None)
+                return slots.take_turn(lend, began + in_line, is_repeat=problem is not None)
             except NoTurn:
                 problem = problem or f"its connections stayed busy ({self._connections} at most)"
+                raise Fault(f"gave up after {in_line:g} seconds: {problem}") from None
             except Unreachable as fault:
                 if not patient and time.monotonic() > self._lost_at + MAX_SERVER_WAIT_SECONDS:
                     raise
