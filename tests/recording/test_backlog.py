@@ -212,6 +212,23 @@ def test_a_damaged_row_fails_its_own_call_and_none_of_a_long_backlog(postgres, m
     assert "is corrupt" in str(failed["damaged"])
 
 
+@pytest.mark.parametrize("seconds", [1, 3, 10])
+def test_a_backlog_gives_up_together_however_long_each_failure_takes(monkeypatch, seconds):
+    clock = SimpleNamespace(now=0.0, monotonic=lambda: clock.now)
+    monkeypatch.setattr(_threads, "time", clock)
+    threads, is_queued = _threads.Threads(1), threading.Event()
+
+    def fail():  # as under a role's `lock_timeout`
+        is_queued.wait(30)
+        clock.now += seconds
+        raise JournalError
+
+    backlog = [threads.submit(fail) for _ in range(100)]
+    is_queued.set()
+    assert {type(each.exception()) for each in backlog} == {JournalError}
+    assert 10 < clock.now <= 10 + seconds
+
+
 def test_a_slow_failure_spares_the_backlog_if_other_calls_were_served_meanwhile(monkeypatch):
     clock = SimpleNamespace(now=0.0, monotonic=lambda: clock.now)
     monkeypatch.setattr(_threads, "time", clock)

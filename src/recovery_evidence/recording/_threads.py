@@ -64,7 +64,7 @@ class Threads:
         self._urgent: deque[Callable[[], None]] = deque()
         self._ordinary: deque[Callable[[], None]] = deque()
         self._answered_at = -math.inf  # when a call last ended without a `JournalError`
-        self._stalled_at = -math.inf  # when a call last gave up on a journal that served nobody
+        self._stalled_at = -math.inf  # when a call last failed on a journal that served nobody
 
     def submit(self, call: Callable[[], _T], *, urgent: bool = True) -> "Future[_T]":
         """Queue a call, to run in a copy of its caller's context.
@@ -107,7 +107,7 @@ class Threads:
         # calls before it. So the calls that have waited through a stall give up together.
         if self._stalled_at > max(self._answered_at, submitted_at + MAX_LOCK_WAIT_SECONDS):
             raise JournalError(f"the journal was unusable for {MAX_LOCK_WAIT_SECONDS} seconds")
-        began, has_failed = time.monotonic(), False
+        has_failed = False
         try:
             return call()
         except JournalError:
@@ -117,9 +117,8 @@ class Threads:
             now = time.monotonic()
             if not has_failed:
                 self._answered_at = now
-            # A quick failure, as on a damaged row, is no stall. Nor is a long wait for one locked
-            # row, during which other calls got their answers.
-            elif now - max(began, self._answered_at) > MAX_LOCK_WAIT_SECONDS / 2:
+            # A damaged or a locked row is no stall, since other calls still get their answers.
+            elif now - self._answered_at > MAX_LOCK_WAIT_SECONDS / 2:
                 self._stalled_at = now
 
     def close(self) -> None:
