@@ -1,9 +1,11 @@
 """pydantic models and `timedelta` as results."""
 
 import dataclasses
+import enum
 import json
 import math
 import sys
+from collections import deque
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from typing import Annotated, Any, Generic, Literal, NamedTuple, TypedDict, TypeVar
@@ -104,6 +106,20 @@ class Login(BaseModel):
     password: pydantic.SecretStr
 
 
+class Account(BaseModel):
+    """Compares by its id alone, so a copy with a masked password equals it."""
+
+    id: int
+    password: pydantic.SecretStr
+
+    def __eq__(self, other):
+        return self.id == other.id
+
+
+class Status(enum.StrEnum):
+    SKIPPED = "skipped"
+
+
 class Loose(BaseModel):
     value: Any
 
@@ -194,6 +210,9 @@ def test_models_and_timedeltas_keep_the_form_that_journals_hold(annotation, valu
         (Nothing | Charge, CHARGE),
         (Charge | Nothing, Nothing()),
         (Charge | str, "a"),
+        (Charge | Status, Status.SKIPPED),
+        (Charge | str | Status, Status.SKIPPED),
+        (Charge | dict[int, str], {1: "a"}),
         (Charge | bool | int, 1),
         (Charge | float | int, 1),
         (Charge | dict[str, Any], {"__member__": "Charge", "value": {"id": "a"}}),
@@ -228,6 +247,35 @@ def test_a_model_is_stored_though_it_has_a_nan_and_a_private_attribute():
     assert math.isnan(replay(Reading, store(Reading, reading)).value)
 
 
+def test_a_model_with_a_private_attribute_is_stored_inside_a_named_tuple_or_a_deque():
+    class Latest(NamedTuple):
+        reading: Reading
+
+    reading = Reading(value=1)
+    reading._request_id = "req_1"
+    assert store(Latest, Latest(reading)) == '[{"value":1.0}]'
+    assert store(deque[Reading], deque([reading])) == '[{"value":1.0}]'
+
+
+def test_a_generic_model_that_was_made_without_its_parameter_is_stored():
+    assert replay(Page[Charge], store(Page[Charge], Page(items=[CHARGE]))).items == [CHARGE]
+
+
+def test_text_that_looks_like_a_huge_number_of_seconds_does_not_hang_a_union():
+    """In a process of its own, since nothing can interrupt the arithmetic."""
+    code = """
+from datetime import timedelta
+from recovery_evidence.recording import MemoryJournal
+
+@MemoryJournal().once(str)
+def book(trip) -> timedelta | str:
+    return "1e9999999999"
+
+assert book(1) == book(1) == "1e9999999999"
+"""
+    python("-c", code, check=True, timeout=30)
+
+
 @pytest.mark.skipif(sys.version_info < (3, 12), reason="the `type` statement is new in 3.12")
 def test_a_union_of_models_replays_from_behind_a_type_statement():
     names = {"Charge": Charge, "Refund": Refund}
@@ -255,6 +303,8 @@ def test_a_model_that_a_lookup_finds_is_stored():
     ("annotation", "value"),
     [
         (Charge, Disputed(id="secret")),
+        (Account, Account(id=1, password="secret")),
+        (list[Page[Account]], [Page[Account](items=[Account(id=1, password="secret")])]),
         (Charge, Refund(id="secret")),
         (Charge, {"id": "secret"}),
         (Charge, Charge.model_construct(id=["secret"])),

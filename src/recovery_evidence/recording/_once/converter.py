@@ -7,7 +7,7 @@ import json
 import typing
 from collections.abc import Mapping
 from datetime import timedelta
-from decimal import Decimal
+from decimal import Context, Decimal
 from fractions import Fraction
 from functools import cache, partial
 from types import NoneType, UnionType
@@ -19,10 +19,12 @@ import cattrs.preconf.json
 
 from ... import wire
 from ..._checks import wrong_type
-from .likeness import is_alike, is_model
+from .likeness import is_alike_throughout, is_model
 from .unions import dump_union, load_union, names_its_member, unless_it_misfits
 
 Converter = cattrs.BaseConverter
+
+_TIMEDELTA_DIGITS = Context(prec=20)  # of the longest one, in microseconds
 
 
 @cache
@@ -38,7 +40,7 @@ def default_converter() -> Converter:
         converter.register_structure_hook(text_like, lambda text, cls: cls(_text(text)))
     converter.register_unstructure_hook(timedelta, _dump_timedelta)
     converter.register_structure_hook(timedelta, _load_timedelta)
-    converter.register_unstructure_hook_func(is_model, _dump_model)
+    converter.register_unstructure_hook_factory(is_model, lambda cls: partial(_dump_model, cls))
     converter.register_structure_hook_func(is_model, partial(_load_model, converter))
     converter.register_unstructure_hook_factory(
         _is_our_union, lambda union: partial(dump_union, converter, typing.get_args(union))
@@ -91,10 +93,13 @@ def _dump_timedelta(value: timedelta) -> str:
 
 
 def _load_timedelta(seconds: Any, _: type) -> timedelta:
-    return timedelta(microseconds=round(Fraction(_text(seconds)) * 1_000_000))
+    # In a union, any text is tried here. An id such as "1e9999999" is a number that would take
+    # minutes to write out, and `quantize` refuses it at once.
+    rounded = Decimal(_text(seconds)).quantize(Decimal("1e-6"), context=_TIMEDELTA_DIGITS)
+    return timedelta(microseconds=int(Fraction(rounded) * 1_000_000))
 
 
-def _dump_model(model: Any) -> Any:
+def _dump_model(cls: Any, model: Any) -> Any:
     """Fields go by name where that works, since an alias may be for writing alone.
 
     It does not for a model with an `__init__` of its own, which pydantic calls with the aliases.
@@ -103,11 +108,12 @@ def _dump_model(model: Any) -> Any:
         wrong_type("result", model, "a pydantic model")
     # pydantic's warnings would print values. One that does not fit is caught when it is read back.
     dump = partial(model.model_dump, mode="json", round_trip=True, warnings=False)
-    by_name, by_alias = dump(by_alias=False), dump(by_alias=True)
-    with unless_it_misfits():
-        if by_name == by_alias or is_alike(model, _validate(by_name, type(model))):
-            return by_name
-    return by_alias
+    for by_alias in (False, True):
+        data = dump(by_alias=by_alias)
+        with unless_it_misfits():
+            if is_alike_throughout(model, _validate(data, cls)):
+                return data
+    raise ValueError("pydantic would not read this model back as it is")
 
 
 def _load_model(converter: Converter, data: Any, cls: Any) -> Any:

@@ -5,6 +5,7 @@ another member. Where two members would read that form equally well, as `Paid(id
 `Refunded(id)` do, it is wrapped together with its member's name. A receipt is never guessed at.
 """
 
+import json
 import typing
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -25,7 +26,7 @@ def dump_union(converter: cattrs.BaseConverter, members: tuple[Any, ...], value:
     # Its own class goes first, since `float` would also take the int 1, and give back 1.0.
     for member in sorted(members, key=lambda each: not _is_class_of(value, each)):
         with unless_it_misfits():
-            data = converter.unstructure(value, unstructure_as=member)
+            data = _written_as(member, converter, value)
             if is_alike(value, own := converter.structure(data, member)):
                 readings = _best_readings(converter, members, data)
                 agree = all(type(each) is type(own) and is_alike(each, own) for each in readings)
@@ -55,12 +56,17 @@ def _best_readings(converter: cattrs.BaseConverter, members: Iterable[Any], data
     for member in members:
         with unless_it_misfits():
             value = converter.structure(data, member)
-            written = converter.unstructure(value, unstructure_as=member)
+            written = _written_as(member, converter, value)
             if is_alike(data, written):
                 exact.append(value)
             elif _keeps_all_of(data, written):
                 loose.append(value)
     return exact or loose
+
+
+def _written_as(member: Any, converter: cattrs.BaseConverter, value: Any) -> Any:
+    """The data as a receipt gives it back. Only JSON turns an int key or a `StrEnum` into text."""
+    return json.loads(json.dumps(converter.unstructure(value, unstructure_as=member)))
 
 
 @contextmanager
@@ -85,8 +91,8 @@ def _keeps_all_of(data: Any, written: Any) -> bool:
             key in written and _keeps_all_of(data[key], written[key]) for key in data
         )
     if isinstance(data, list):
-        return isinstance(written, list | tuple) and all(map(_keeps_all_of, data, written))
-    return not isinstance(written, dict | list | tuple)
+        return isinstance(written, list) and all(map(_keeps_all_of, data, written))
+    return not isinstance(written, dict | list)
 
 
 def _is_class_of(value: Any, member: Any) -> bool:
