@@ -4,6 +4,7 @@ import asyncio
 from functools import wraps
 
 import pytest
+import wrapt
 
 from recovery_evidence.recording import Found, MemoryJournal, manual, require_attempt
 
@@ -90,7 +91,8 @@ def test_an_async_find_gets_the_functions_defaults_after_a_fault():
         ("find", lambda held: None, {}, "order"),
         ("find", lambda order: None, {}, "snapshot"),
         ("find", lambda held, order, kind, region, gift, tenant: None, {}, "tenant"),
-        ("void", lambda held, order: True, {"gift": True}, "gift"),
+        ("void", lambda held: True, {"gift": True}, "gift"),
+        ("name", lambda order, prefix="ship": prefix, {"kind": "post"}, "kind"),
     ],
 )
 def test_a_hook_that_cannot_take_the_call_is_reported_before_anything_runs(
@@ -123,6 +125,28 @@ def test_a_hook_whose_decorator_supplies_an_argument_is_called_as_it_is():
 
     find = wraps(lookup)(lambda *arguments: lookup("a session", *arguments))
     assert MemoryJournal().once("{order}", find=find)(lose_the_reply)(1) == "1 in a session"
+
+
+def test_a_hook_whose_decorator_hides_behind_its_signature_is_called_as_it_is():
+    @wrapt.decorator
+    def with_session(hook, _, arguments, keywords):
+        return hook(*arguments, session="a session", **keywords)
+
+    name = with_session(lambda order, session: f"{order} in {session}")
+    find = with_session(lambda held, order, session: Found(held.name))
+    assert MemoryJournal().once(name, find=find)(lose_the_reply)(1) == "1 in a session"
+
+
+def test_a_static_method_as_a_hook_gets_the_functions_defaults():
+    assert MemoryJournal().once(staticmethod(lambda o, k: f"{o} {k}"))(ship)(1) == "1 post"
+
+
+def test_a_find_that_lacks_an_optional_parameter_warns_once_and_stops_no_call(caplog):
+    gated = MemoryJournal().once("{order}", find=lambda held, order: None)(ship)
+    assert (gated(1), gated(2, gift=True), gated(3, gift=True)) == ("1", "2", "3")
+    [warning] = caplog.messages
+    assert warning.startswith("find: a hook with the parameters (held, order) cannot take")
+    assert "(snapshot, order, gift=)" in warning
 
 
 def test_a_decorated_find_that_seems_not_to_fit_gets_one_warning_at_the_first_call(caplog):

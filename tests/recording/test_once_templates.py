@@ -14,6 +14,7 @@ from unittest.mock import Mock
 from uuid import UUID
 
 import pytest
+import wrapt
 
 from recovery_evidence.recording import IntentMismatchError, MemoryJournal, require_attempt
 from tests.support import GOLDEN
@@ -103,6 +104,57 @@ def test_a_template_follows_the_parameters_that_a_wrapper_declares_for_itself():
     journal = MemoryJournal()
     journal.once("charge-{order}")(with_session)(17, "gift")
     assert [each.name for each in journal.operations()] == ["charge-17"]
+
+
+def supplying(*first):
+    """A decorator that passes these arguments before the caller's."""
+    return lambda function: wraps(function)(lambda *rest, **more: function(*first, *rest, **more))
+
+
+def supplying_with_wrapt(*first):
+    return wrapt.decorator(lambda function, _, rest, more: function(*first, *rest, **more))
+
+
+@pytest.mark.parametrize("decorator", [supplying, supplying_with_wrapt])
+@pytest.mark.parametrize("options", [{"name": "{order}"}, {"name": max, "intent": "{order}"}])
+def test_a_template_is_never_filled_from_arguments_that_a_decorator_has_shifted(decorator, options):
+    journal = MemoryJournal()
+
+    @journal.once(**options)
+    @decorator("a session")
+    def charge(session, order, cents=100) -> None: ...
+
+    with pytest.raises(TypeError, match="which argument is 'order'.*may supply 'session'"):
+        charge(17, 500)  # its name would be "500"
+    assert list(journal.operations()) == []
+
+
+def test_a_template_is_refused_under_a_decorator_that_keeps_an_argument_for_itself():
+    def charge(order, cents=100) -> None: ...
+
+    in_tenant = wraps(charge)(lambda tenant, *rest: charge(*rest))
+    for function in (in_tenant, supplying()(in_tenant)):
+        with pytest.raises(TypeError, match="takes 'tenant' where the function does not"):
+            MemoryJournal().once("{order}")(function)
+
+
+@pytest.mark.parametrize("decorator", [supplying, supplying_with_wrapt])
+def test_a_template_works_under_a_decorator_whenever_no_argument_can_have_shifted(decorator):
+    journal = MemoryJournal()
+
+    class Till:
+        @journal.once("{order}")
+        @decorator()
+        def charge(self, order, cents=100) -> None: ...
+
+        @decorator()
+        def refund(self, client, order, cents=100) -> None: ...
+
+    refund = journal.once("{order}")(Till().refund)
+    Till().charge(1)
+    refund("a client", 2, 500)
+    refund("a client", order=3)
+    assert [each.name for each in journal.operations()] == ["1", "2", "3"]
 
 
 @pytest.mark.parametrize("option", ["name", "intent"])

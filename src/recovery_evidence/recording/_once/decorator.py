@@ -13,10 +13,11 @@ from .._recorder import Source
 from .._threads import run_blocking
 from ._limits import MAX_CALL_SHAPES
 from .call import OnceCall, Options, Prepared
-from .functions import apparent_signature, is_async, label_of
+from .functions import apparent_signature, is_async, is_behind_wrapper, label_of
 from .hooks import Shape, fit
 from .results import Converter, form_of
-from .templates import from_template
+from .templates import from_template, parameters_in
+from .wrappers import check_no_argument_is_added, check_no_argument_is_kept
 
 _Function = Callable[..., Any]
 
@@ -56,11 +57,13 @@ def _preparer(
     """
     signature = apparent_signature(function)
     given = {option: getattr(options, option) for option in ("name", "intent", "find", "void")}
-    templates = {
-        option: from_template(option, text, signature)
-        for option, text in given.items()
-        if isinstance(text, str)
-    }
+    texts = {option: text for option, text in given.items() if isinstance(text, str)}
+    templates = {option: from_template(option, text, signature) for option, text in texts.items()}
+    check_call = None
+    if texts and signature is not None and is_behind_wrapper(function):
+        check_no_argument_is_kept(function)
+        fields = set[str]().union(*(parameters_in(*each, signature) for each in texts.items()))
+        check_call = partial(check_no_argument_is_added, signature, fields)
     form = cache(partial(form_of, function, converter))
     with suppress(NameError):  # a method may return its own class: the first call tries again
         form()
@@ -71,8 +74,11 @@ def _preparer(
             known_form = form()
         except NameError as error:
             raise TypeError(f"once: cannot read the function's return type: {error}") from None
+        shape = Shape(positional, keywords)
+        if check_call is not None:
+            check_call(shape)
         hooks = {
-            option: fit(option, hook, signature, Shape(positional, keywords))
+            option: fit(option, hook, signature, shape)
             for option, hook in given.items()
             if callable(hook)
         }

@@ -3,9 +3,10 @@
 import asyncio
 import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from inspect import Parameter, Signature
+from types import FunctionType, MethodType
 from typing import Any
 
 from typing_extensions import Format
@@ -29,6 +30,30 @@ def apparent_signature(function: Callable[..., Any]) -> Signature | None:
     return _signature(function, follow_wrapped=True)
 
 
+def is_behind_wrapper(function: Callable[..., Any]) -> bool:
+    """Whether its apparent signature is another function's, which may get other arguments."""
+    for layer in layers(function)[:-1]:
+        if not isinstance(layer, (partial, staticmethod)):
+            # Some wrappers, such as wrapt's, declare the signature of what they wrap as their own.
+            is_plain = type(layer.__func__ if type(layer) is MethodType else layer) is FunctionType
+            declared = declared_signature(layer) if is_plain else None
+            if declared is None or hasattr(layer, "__signature__"):
+                return True
+            return any(map(is_variadic, declared.parameters.values()))
+    return False
+
+
+def renamed_by_wrapper(function: Callable[..., Any]) -> str | None:
+    """A wrapper's own positional parameter, if the function under it has another in that place."""
+    for layer in layers(function)[:-1]:
+        own, under = declared_signature(layer), _signature(layer, follow_wrapped=True)
+        if own is not None and under is not None:
+            for place, name in enumerate(positional_names(own)):
+                if name not in positional_names(under)[place : place + 1]:
+                    return name
+    return None
+
+
 def _signature(function: Callable[..., Any], follow_wrapped: bool) -> Signature | None:
     try:
         return inspect.signature(function, follow_wrapped=follow_wrapped, **_UNEVALUATED)
@@ -38,6 +63,20 @@ def _signature(function: Callable[..., Any], follow_wrapped: bool) -> Signature 
 
 def is_variadic(parameter: Parameter) -> bool:
     return parameter.kind in (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
+
+
+def positional_names(signature: Signature) -> list[str]:
+    kinds = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
+    return [each.name for each in signature.parameters.values() if each.kind in kinds]
+
+
+def why_not(signature: Signature, positional: int, keywords: Iterable[str]) -> str | None:
+    """Why a call with that many positional arguments and these keywords would not fit."""
+    try:
+        signature.bind(*range(positional), **dict.fromkeys(keywords))
+    except TypeError as error:
+        return str(error)
+    return None
 
 
 def is_async(function: object) -> bool:

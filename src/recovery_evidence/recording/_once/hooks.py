@@ -5,16 +5,15 @@ there could change a name that is already stored. Any other hook gets the functi
 it needs, and gets by position what the caller gave by keyword. No argument is ever dropped.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from inspect import Parameter, Signature
 from typing import Any, NamedTuple
 
 from .._recorder import logger
-from .functions import apparent_signature, declared_signature, is_variadic
+from .functions import apparent_signature, is_behind_wrapper, is_variadic, positional_names, why_not
 
 _Hook = Callable[..., Any]
 
-_POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 _LEADING = {"name": (), "intent": (), "find": ("snapshot",), "void": ("snapshot",)}
 
 
@@ -34,12 +33,11 @@ def fit(option: str, hook: _Hook, function: Signature | None, shape: Shape) -> _
     wanted = apparent_signature(hook)
     if wanted is None:
         return hook
-    problem = _why_not(wanted, leading + shape.positional, shape.keywords)
+    problem = why_not(wanted, leading + shape.positional, shape.keywords)
     if problem is None:
         return hook
     # A decorator on the hook may supply arguments of its own, so its true parameters are unknown.
-    declared = declared_signature(hook)
-    is_wrapped = declared is None or list(declared.parameters) != list(wanted.parameters)
+    is_wrapped = is_behind_wrapper(hook)
     if function is not None and (
         adapted := _adapt(hook, wanted, leading, function, shape, may_move=not is_wrapped)
     ):
@@ -53,16 +51,27 @@ def fit(option: str, hook: _Hook, function: Signature | None, shape: Shape) -> _
         if leading:  # `name` and `intent` are about to be called, which settles it
             logger.warning("%s. It will fail, unless its decorator changes them", complaint)
         return hook
-    if function is not None and (mistake := _why_not(function, *shape)):
-        complaint = mistake  # the call is at fault, and would not fit the function either
+    if function is not None and (mistake := why_not(function, *shape)):
+        raise TypeError(mistake)  # the call is at fault, and would not fit the function either
+    if leading and function is not None and _takes_plainest_call(wanted, leading, function):
+        # This hook does its job for other calls, and this call needs it only after a fault.
+        logger.warning("%s. It will fail for calls like this one", complaint)
+        return hook
     raise TypeError(complaint)
+
+
+def _takes_plainest_call(wanted: Signature, leading: int, function: Signature) -> bool:
+    """Whether the hook can take a call that leaves out every optional argument."""
+    required = {name for name, each in function.parameters.items() if _is_required(each)}
+    by_position = required.intersection(positional_names(function))
+    return why_not(wanted, leading + len(by_position), required - by_position) is None
 
 
 def _adapt(
     hook: _Hook, wanted: Signature, leading: int, function: Signature, shape: Shape, may_move: bool
 ) -> _Hook | None:
     """Pass ever more of the function's parameters by position, until the hook fits."""
-    ours, theirs = _positional(function), _positional(wanted)[leading:]
+    ours, theirs = positional_names(function), positional_names(wanted)[leading:]
     defaults = {
         each.name: each.default
         for each in function.parameters.values()
@@ -75,14 +84,18 @@ def _adapt(
             return None
         # The hook's `region` must not get the function's `kind` just because both come second.
         pairs = zip(ours[:count], theirs, strict=False)
-        if any(their != our and their in function.parameters for our, their in pairs):
+        renamed = {our: their for our, their in pairs if our != their}
+        if any(their in function.parameters for their in renamed.values()):
+            return None
+        # Nor may its `prefix="charge"` get it, or one spelling of a call would have another name.
+        if any(not _is_required(wanted.parameters[renamed[our]]) for our in renamed.keys() & moved):
             return None
         needed = {
             name: default
             for name, default in defaults.items()
             if name not in moved and _is_required(wanted.parameters.get(name))
         }
-        if _why_not(wanted, leading + count, {*shape.keywords, *needed} - {*moved}) is None:
+        if why_not(wanted, leading + count, {*shape.keywords, *needed} - {*moved}) is None:
             return _stand_in(hook, moved, defaults, needed)
     return None
 
@@ -97,18 +110,6 @@ def _stand_in(
     return call
 
 
-def _why_not(signature: Signature, positional: int, keywords: Iterable[str]) -> str | None:
-    try:
-        signature.bind(*range(positional), **dict.fromkeys(keywords))
-    except TypeError as error:
-        return str(error)
-    return None
-
-
-def _positional(signature: Signature) -> list[str]:
-    return [each.name for each in signature.parameters.values() if each.kind in _POSITIONAL]
-
-
 def _is_required(parameter: Parameter | None) -> bool:
     return (
         parameter is not None
@@ -118,6 +119,6 @@ def _is_required(parameter: Parameter | None) -> bool:
 
 
 def _names_in_call(function: Signature | None, shape: Shape) -> list[str]:
-    named = [] if function is None else _positional(function)[: shape.positional]
+    named = [] if function is None else positional_names(function)[: shape.positional]
     unnamed = ["..."] if len(named) < shape.positional else []
     return [*named, *unnamed, *(f"{keyword}=" for keyword in shape.keywords)]

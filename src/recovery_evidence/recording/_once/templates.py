@@ -40,6 +40,10 @@ def from_template(option: str, template: str, signature: Signature | None) -> Ca
     return (_naming if option == "name" else _digesting)(template, signature)
 
 
+def parameters_in(option: str, template: str, signature: Signature) -> set[str]:
+    return {field.parameter for field in _parse(option, template, signature)[1]}
+
+
 def _naming(template: str, signature: Signature) -> Callable[..., str]:
     opening, fields = _parse("name", template, signature)
 
