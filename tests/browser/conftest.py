@@ -19,7 +19,10 @@ def operation():
 
 @pytest.fixture(params=["http", "https"])
 def shop(request, operation):
-    with Shop(tls=request.param == "https", is_marked=lambda: operation.snapshot().marked) as shop:
+    tls = request.param == "https"
+    if request.param == "crossed":
+        tls = request.getfixturevalue("driver").is_async
+    with Shop(tls=tls, is_marked=lambda: operation.snapshot().marked) as shop:
         yield shop
 
 

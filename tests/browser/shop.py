@@ -10,11 +10,17 @@ from http.server import BaseHTTPRequestHandler
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
+import pytest
 from websockets.frames import Opcode
 from websockets.protocol import Protocol, Side
 from websockets.utils import accept_key
 
 from tests.support.fault_server import Listener, reset, server_tls
+
+# A browser test runs under both APIs, each with and without TLS. These narrow that for slow tests:
+# `crossed` pairs the sync API with plain HTTP, and the async API with TLS.
+crossed = pytest.mark.parametrize("shop", ["crossed"], indirect=True)
+over_tls = pytest.mark.parametrize("shop", ["https"], indirect=True)
 
 MIB = 1024 * 1024
 HTML = ("Content-Type", "text/html")

@@ -18,13 +18,12 @@ import pytest
 
 from recovery_evidence.adapters import watched_clients
 from recovery_evidence.recording import MemoryJournal, SqliteJournal, manual
+from tests.browser.shop import crossed, over_tls
 from tests.support import BEFORE, CLEAN, MAYBE, ROOT, is_alive, wait_until
 from tests.support.browsers import KINDS, forwarding, loopback_options, race_through, send
 from tests.support.journals import COMPLETED, QUARANTINED, READY
 
 pytestmark = [pytest.mark.large, pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")]
-
-over_tls = pytest.mark.parametrize("shop", ["https"], indirect=True)
 
 
 def buy(driver, operation, watcher, shop, **options):
@@ -35,6 +34,7 @@ def buy(driver, operation, watcher, shop, **options):
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@crossed
 def test_a_kill_before_the_first_write_is_retried_with_no_mark_by_hand(
     driver, client, shop, operation, kind
 ):
@@ -55,6 +55,7 @@ def test_a_kill_that_races_an_unmarked_click_is_never_both_committed_and_safe(
 
 
 @pytest.mark.parametrize("stop", ["SIGKILL", "SIGSTOP"])
+@crossed
 def test_the_page_of_a_killed_or_frozen_owner_writes_nothing_and_another_worker_buys_once(
     driver, watcher, shop, path, stop
 ):

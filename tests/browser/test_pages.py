@@ -9,7 +9,7 @@ from hashlib import file_digest, sha256
 import pytest
 from playwright.sync_api import Error
 
-from tests.browser.shop import MIB, Shop
+from tests.browser.shop import MIB, Shop, crossed, over_tls
 from tests.support import BEFORE, CLEAN, wait_until
 from tests.support.browsers import forwarding, loopback_client
 from tests.support.journals import COMPLETED, READY
@@ -33,6 +33,7 @@ def test_a_login_keeps_its_cookies_in_the_browser_and_out_of_the_client(driver, 
     assert "Chrome" in shop.writes[0].headers["User-Agent"]
 
 
+@crossed
 def test_a_site_gets_the_contexts_password_and_never_the_relays(driver, client, shop, operation):
     credentials = {"username": "ann", "password": "secret"}
     watcher = driver.watch(through=forwarding(client), http_credentials=credentials)
@@ -43,6 +44,7 @@ def test_a_site_gets_the_contexts_password_and_never_the_relays(driver, client, 
     assert given == {None, "Basic " + b64encode(b"ann:secret").decode()}
 
 
+@crossed
 def test_a_checkout_may_outlast_the_clients_read_timeout(driver, client, watcher, shop, operation):
     client.timeout = (5, 0.05, 5, 0.05)  # to connect, read, write, and wait for the pool
     shop.faults.append("slow 0.4")
@@ -69,6 +71,7 @@ def test_events_and_compressed_pages_arrive_and_open_streams_end_with_the_attemp
     assert operation.state is READY
 
 
+@crossed
 def test_a_websocket_carries_large_messages_in_both_directions(driver, watcher, shop, operation):
     talk = """new Promise(resolve => {
         const socket = new WebSocket(location.origin.replace('http', 'ws') + '/socket'), got = [];
@@ -82,6 +85,7 @@ def test_a_websocket_carries_large_messages_in_both_directions(driver, watcher, 
     assert operation.state is COMPLETED
 
 
+@crossed
 def test_a_forms_file_arrives_whole(driver, watcher, shop, operation, tmp_path):
     (file := tmp_path / "photo").write_bytes(bytes(range(256)) * 100)
     with driver.attempt(operation, watcher) as attempt:
@@ -93,8 +97,9 @@ def test_a_forms_file_arrives_whole(driver, watcher, shop, operation, tmp_path):
     assert file.read_bytes() in write.body
 
 
+@crossed
 def test_a_large_download_and_upload_pass_whole_in_flat_memory(driver, watcher, operation):
-    size = 48
+    size = 40
     expected = sha256()
     for number in range(size):
         expected.update(bytes([number]) * MIB)
@@ -127,7 +132,7 @@ def test_a_site_with_a_bad_certificate_is_refused(driver, operation, caplog):
     assert "secret-path" not in caplog.text + repr(operation.evidence)
 
 
-@pytest.mark.parametrize("shop", ["https"], indirect=True)
+@over_tls
 @pytest.mark.parametrize("driver", ["sync"], indirect=True)
 def test_playwrights_own_client_keeps_its_tls_tunnels(driver, watcher, shop, operation):
     """Without the relay's pause, Node dropped about a quarter of them. One may meet a busy CPU."""

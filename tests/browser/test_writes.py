@@ -6,7 +6,7 @@ from contextlib import suppress
 import pytest
 from playwright.sync_api import Error
 
-from tests.browser.shop import SOCKET
+from tests.browser.shop import SOCKET, crossed
 from tests.support import BEFORE, CLEAN, MAYBE, wait_until
 from tests.support.browsers import forwarding
 from tests.support.journals import COMPLETED, QUARANTINED, READY
@@ -56,6 +56,7 @@ def test_each_kind_of_write_is_marked_before_it_arrives(driver, watcher, shop, o
     assert (operation.state, operation.evidence.effect) == (QUARANTINED, MAYBE)
 
 
+@crossed
 def test_a_write_at_the_end_of_a_redirect_is_marked(driver, client, shop, operation):
     through = forwarding(client, harmless=lambda request: request.url.path != "/pay")
     watcher = driver.watch(through=through)
@@ -67,6 +68,7 @@ def test_a_write_at_the_end_of_a_redirect_is_marked(driver, client, shop, operat
 
 
 @pytest.mark.parametrize("closer", ["the block", "the watcher"])
+@crossed
 def test_a_closing_pages_beacon_is_marked_or_dropped(driver, watcher, shop, operation, closer):
     with suppress(OSError), driver.attempt(operation, watcher) as attempt:
         page = driver.visit(watcher.context(attempt), "/")
@@ -81,6 +83,7 @@ def test_a_closing_pages_beacon_is_marked_or_dropped(driver, watcher, shop, oper
         assert (shop.writes, operation.state) == ([], READY)
 
 
+@crossed
 def test_a_failed_first_page_is_retried_and_then_bought_once(driver, watcher, shop, operation):
     with suppress(OSError), driver.attempt(operation, watcher) as attempt:
         page = driver.do(watcher.context(attempt).new_page())
@@ -143,6 +146,7 @@ def test_a_pages_own_retry_of_a_write_in_doubt_is_refused(driver, watcher, shop,
 
 
 @pytest.mark.parametrize("fault", ["silence", "303 to /hold", "502"])
+@crossed
 def test_a_second_click_after_a_doubt_buys_nothing(driver, watcher, shop, operation, fault):
     shop.faults.append(fault)
     with pytest.raises(Error, match="ERR_"), driver.attempt(operation, watcher) as attempt:
@@ -154,6 +158,7 @@ def test_a_second_click_after_a_doubt_buys_nothing(driver, watcher, shop, operat
     assert (shop.committed, operation.state) == (["/order"], QUARANTINED)
 
 
+@crossed
 def test_a_write_that_succeeded_may_be_made_again(driver, watcher, shop, operation):
     """Adding one item to a cart twice is no fault, also if the script never reads the response."""
     faults = ["200", "late body", "303 to /cart?a=b%20c#top", "307 to /order", "200", "409", "200"]
@@ -169,6 +174,7 @@ def test_a_write_that_succeeded_may_be_made_again(driver, watcher, shop, operati
     assert len(shop.writes) == len(faults)
 
 
+@crossed
 def test_uploads_are_told_apart_by_their_content(driver, watcher, shop, operation):
     shop.faults.append("reset")
     upload = """text => {
