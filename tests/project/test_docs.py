@@ -12,10 +12,16 @@ from tests.support.docs import BLOCK, REQUIRES, run_block, used_by
 PAGES = {
     page: page.read_text(encoding="utf-8") for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
 }
-WITH_CODE = sorted(page for page, text in PAGES.items() if BLOCK.search(text))
+# Each page starts a Python of its own, so only the first pages of a reader are in the quick run.
+QUICK = ("README.md", "rule.md", "once.md", "http.md")
+WITH_CODE = [
+    pytest.param(page, id=page.name, marks=() if page.name in QUICK else pytest.mark.large)
+    for page in sorted(PAGES)
+    if BLOCK.search(PAGES[page])
+]
 
 
-@pytest.mark.parametrize("page", WITH_CODE, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", WITH_CODE)
 def test_python_blocks_run(page, tmp_path, request):
     for require in used_by(PAGES[page], REQUIRES).values():
         require(request)
@@ -61,6 +67,12 @@ def test_the_rules_loop_retries_a_refused_connection_and_never_a_sent_request():
         listener.bind(("127.0.0.1", 0))
         names["post"](f"http://127.0.0.1:{listener.getsockname()[1]}/pay", b"order=17")
     assert (len(connects), len(requests)) == (2, 1)
+
+
+@pytest.mark.large
+def test_the_readme_shows_what_its_example_of_a_check_prints():
+    shown = re.search(r"```text\n(.*?)```", PAGES[ROOT / "README.md"], re.DOTALL)[1]
+    assert shown in python("docs/examples/find_double_charge.py", check=True).stdout
 
 
 def test_the_naive_loop_charges_twice_and_the_evidence_loop_once():
