@@ -207,7 +207,7 @@ class _Book:
         same = [
             (earlier, cause)
             for earlier, cause in self._doubts.get(request.target, {}).items()
-            if earlier.body == request.body or None in (earlier.body, request.body)
+            if request.may_equal(earlier)
         ]
         if not same and self._overflow is not None:
             many = f"one of over {MAX_REQUESTS_IN_DOUBT} that failed, too many to tell apart"
@@ -222,17 +222,16 @@ class _Book:
             Earlier(
                 f"an earlier one that ended in {cause.name}",
                 self._latest[1] if self._latest and self._latest[0] == earlier else cause,
-                has_same_key=request.key is not None and earlier.key == request.key,
+                has_same_key=request.shares_key(earlier),
             )
             for earlier, cause in same
         ] + self._find_unanswered(request)
 
     def _find_unanswered(self, request: Digests) -> list[Earlier]:
         return [
-            _NO_ANSWER._replace(has_same_key=request.key is not None and earlier.key == request.key)
+            _NO_ANSWER._replace(has_same_key=request.shares_key(earlier))
             for earlier, _, _ in self.unanswered.copy().values()
-            if earlier.target == request.target
-            and (earlier.body == request.body or None in (earlier.body, request.body))
+            if request.may_equal(earlier)
         ]
 
 

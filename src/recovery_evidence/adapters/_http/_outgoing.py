@@ -60,6 +60,14 @@ class Digests(NamedTuple):
         key = _as_bytes(request.key or "").strip()
         return cls(_digest(target), body, _digest(key) if key else None)
 
+    def may_equal(self, other: Self) -> bool:
+        """A body that cannot be compared counts as the same as any other."""
+        bodies = (self.body, other.body)
+        return self.target == other.target and (self.body == other.body or None in bodies)
+
+    def shares_key(self, other: Self) -> bool:
+        return self.key is not None and self.key == other.key
+
 
 def _as_bytes(text: bytes | str) -> bytes:
     return text if isinstance(text, bytes) else str(text).encode(errors="surrogatepass")
