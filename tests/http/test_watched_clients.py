@@ -23,7 +23,7 @@ from recovery_evidence.adapters.httpx import watch
 from recovery_evidence.recording import AttemptSealedError, MemoryJournal, manual
 from tests.support import LEAKY, python, wait_until
 from tests.support.clients import CLIENTS, Aiohttp, AsyncClient, Httpx, Requests, is_429
-from tests.support.fault_server import Proxy
+from tests.support.fault_server import Listener, Proxy, read_head
 from tests.support.journals import COMPLETED, QUARANTINED, READY
 
 
@@ -137,6 +137,25 @@ def test_only_a_sent_write_through_a_library_without_an_adapter_is_a_doubt(
     errors = (OSError, http.client.HTTPException, urllib3.exceptions.HTTPError)
     with pytest.raises(errors), operation.attempt(watched_clients):
         send(method, serve(fault).url)
+    assert operation.state is state
+
+
+@pytest.mark.parametrize(("method", "state"), [("POST", QUARANTINED), ("GET", READY)])
+def test_a_urllib_body_that_breaks_while_read_in_pieces_is_a_doubt_only_after_a_write(
+    watched, operation, method, state
+):
+    class BrokenOff(Listener):
+        def serve(self, connection):
+            with connection.makefile("rb") as stream:
+                read_head(stream)
+            connection.sendall(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n9\r\nhalf")
+
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with BrokenOff().open() as server, pytest.raises(http.client.IncompleteRead):
+        request = urllib.request.Request(server.url, method=method)
+        with operation.attempt(watched_clients), opener.open(request) as response:
+            while response.read1():
+                pass
     assert operation.state is state
 
 

@@ -30,7 +30,7 @@ _SENDERS: dict[str, tuple[tuple[str, ...], Callable[[Any], object]]] = {
     "botocore": (("_make_api_call",), lambda names: names["request_dict"]["method"]),
     "urllib3": (("urlopen",), lambda names: names["method"]),
     "urllib.request": (("open",), lambda names: names["req"].get_method()),
-    "http.client": (("request", "getresponse", "read"), lambda names: names["self"]._method),
+    "http.client": (("request", "getresponse"), lambda names: names["self"]._method),
 }
 # For each library's class of responses: how to get the request's method from one.
 _RESPONSES: dict[tuple[str, str], Callable[[Any], object]] = {
@@ -39,6 +39,7 @@ _RESPONSES: dict[tuple[str, str], Callable[[Any], object]] = {
     ("requests", "Response"): attrgetter("request.method"),
     ("aiohttp", "ClientResponse"): attrgetter("method"),
     ("urllib3", "HTTPResponse"): attrgetter("_original_response._method"),
+    ("http", "HTTPResponse"): attrgetter("_method"),
 }
 _LIBRARIES = {*_SENDERS, "httpcore", "httpcore2"}
 
