@@ -41,6 +41,9 @@ class Note:
 class AttemptRecord:
     """One attempt in an operation's history.
 
+    Pruning drops an attempt's notes. If another is added afterwards, as by `correct_receipt`, the
+    machine, the process and the start are those of that note.
+
     Attributes:
         id: Which attempt it is.
         host: The machine on which it ran.
