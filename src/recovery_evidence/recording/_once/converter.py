@@ -58,6 +58,8 @@ def unsupported(cls: Any) -> NoReturn:
 
 
 def _exactly(accepted: tuple[type, ...], value: Any, cls: type) -> Any:
+    if type(value) is cls:
+        return value
     if type(value) not in accepted:
         wrong_type("receipt", value, cls.__name__)
     return cls(value)

@@ -22,6 +22,8 @@ from .likeness import is_alike
 from .unions import names_its_member
 
 _to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+_from_json = json.JSONDecoder().decode
+_SEQUENCES = (list, tuple, set, frozenset)
 
 
 class Form(NamedTuple):
@@ -98,17 +100,21 @@ def _dump(
     if hasattr(value, "__next__") and type(value).__module__ in ("builtins", "itertools"):
         raise ValueError("reading an iterator such as `map` would run it, and use it up")
     receipt = _as_text(_to_json(converter.unstructure(value, unstructure_as=result)))
-    replayed = _load(converter, result, receipt)
+    replayed = _read(converter, result, receipt)
     if is_same is not None and not is_same(value, replayed):
         raise ValueError("it would come back as something else: annotate its exact type")
     return receipt
 
 
 def _load(converter: Converter, result: Any, receipt: str | None) -> Any:
-    data = json.loads(_as_text(receipt))
+    return _read(converter, result, _as_text(receipt))
+
+
+def _read(converter: Converter, result: Any, receipt: str) -> Any:
+    data = _from_json(receipt)
     value = converter.structure(data, result)
     # cattrs would read any text or mapping as a list, by iterating over it.
-    is_made_up = type(value) in (list, tuple, set, frozenset) and type(data) is not list
+    is_made_up = type(value) in _SEQUENCES and type(data) is not list
     if is_made_up and not (names_its_member(data) and mentions_model_or_timedelta(result)):
         wrong_type("receipt", data, "a JSON array")
     return value
