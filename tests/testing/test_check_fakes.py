@@ -40,7 +40,7 @@ class Fake(BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers["Content-Length"]))
         self.server.seen.append((self.path, self.headers["X-Token"], body))
         self.send_response(303)
-        self.send_header("Location", f"http://{HOST}:{self.server.server_port}/api/receipt")
+        self.send_header("Location", self.server.location.format(self.server.server_port))
         self.end_headers()
         self.wfile.write(b"made")
 
@@ -51,7 +51,7 @@ class Fake(BaseHTTPRequestHandler):
 @pytest.fixture
 def fake_in_a_thread():
     with ThreadingHTTPServer((HOST, 0), Fake) as server:
-        server.seen = []
+        server.seen, server.location = [], f"http://{HOST}:{{}}/api/receipt"
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
         server.shutdown()
@@ -71,6 +71,25 @@ def test_a_fake_in_another_thread_gets_whole_requests_and_redirects_through_the_
     assert check_http(run, url).finished == 1
     assert set(fake_in_a_thread.seen) == {("/api/charges?a=b", "hunter2", b"17")}
     assert "twice" in failure_of(check_http, run, url, crashes=True, only=KILL_AFTER)
+
+
+@pytest.mark.parametrize(
+    ("given", "seen"),
+    [("/api", "/"), ("/api?paid=1", "/?paid=1"), ("/api/a", "/a"), ("/apiary", "/apiary")],
+)
+def test_a_redirect_loses_the_fakes_base_path_exactly_if_it_leads_there(
+    fake_in_a_thread, given, seen
+):
+    def run(service):
+        with closing(http.client.HTTPConnection(service.url.removeprefix("http://"))) as client:
+            client.request("POST", "/charges", b"17")
+            with client.getresponse() as response:
+                locations.add(response.headers["Location"])
+
+    fake_in_a_thread.location, locations = given, set()
+    url = f"http://{HOST}:{fake_in_a_thread.server_port}/api"
+    check_http(run, url, only="POST /charges: connection refused")
+    assert locations == {seen}
 
 
 FAKE_PROGRAM = """
@@ -114,6 +133,17 @@ def test_an_error_in_the_fake_or_a_hook_comes_out_as_itself(hook, crashes):
     with pytest.raises(ConnectionResetError) as caught:
         check_http(twice(post), crashes=crashes, **{hook: fails_in_the_first_case})
     assert caught.value is error
+
+
+def test_an_error_in_the_fake_comes_out_although_run_then_fails_the_test():
+    def run(service):
+        try:
+            post(service)
+        except OSError:
+            pytest.fail("the charge failed")
+
+    with pytest.raises(ZeroDivisionError):
+        check_http(run, lambda request: 1 / 0)
 
 
 def test_a_fake_that_is_not_listening_is_an_error_and_no_fault():

@@ -5,14 +5,15 @@ import http.client
 import json
 import shutil
 import subprocess
+import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import attrs
 import pytest
 
-from recovery_evidence.testing import Report, check_http
+from recovery_evidence.testing import Report, _limits, check_http
 from tests.support import python
 from tests.support.checks import Rejected, failed_cases, failure_of, on_one_line, post, send, twice
 
@@ -94,6 +95,30 @@ def test_exactly_one_connection_is_refused_so_an_endless_retry_of_refusals_passe
 
 
 @pytest.mark.large
+def test_a_refusal_strikes_exactly_one_of_the_connections_that_threads_make_at_once():
+    def run(service):
+        def attempt(path):
+            with closing(http.client.HTTPConnection(service.url.removeprefix("http://"))) as client:
+                barrier.wait()
+                try:
+                    client.connect()
+                except OSError as error:
+                    return type(error)
+                finally:
+                    barrier.wait()
+                client.request("POST", path)
+                client.getresponse().close()
+
+        errors[:] = filter(None, pool.map(attempt, ("/a", "/b", "/c", "/d")))
+
+    barrier, errors = threading.Barrier(4), []
+    with ThreadPoolExecutor(4) as pool:
+        for _ in range(25):
+            assert "lost" in failure_of(check_http, run, only="POST /b: connection refused")
+            assert errors == [ConnectionRefusedError]
+
+
+@pytest.mark.large
 def test_a_client_in_another_program_is_refused_too():
     curl = shutil.which("curl") or pytest.skip("no curl on PATH")
 
@@ -139,6 +164,57 @@ def test_the_calls_of_an_async_run_share_one_loop_which_is_then_closed():
 
     check_http(lambda service: run(service))
     assert [loop.is_closed() for loop in loops] == [True]
+
+
+async def post_after(seconds, service, path="/charges"):
+    await asyncio.sleep(seconds)
+    await asyncio.to_thread(post, service, path)
+
+
+def test_a_step_that_goes_on_after_a_failed_gather_is_counted_in_its_own_case():
+    async def run(service):
+        await asyncio.gather(post_after(0, service), post_after(0.01, service, "/mails"))
+
+    assert check_http(run).cases == 2 * 12
+
+
+@pytest.mark.parametrize("crashes", [False, True])
+def test_a_retry_that_a_task_sends_after_run_has_raised_is_a_duplicate(crashes):
+    async def run(service):
+        try:
+            await post_after(0, service)
+        except OSError:
+            tasks.append(asyncio.create_task(post_after(0.05, service)))
+            raise
+
+    tasks = []
+    text = failure_of(check_http, run, crashes=crashes, only=RESET_AFTER)
+    assert "committed twice" in text
+    assert "called again" not in text
+
+
+def test_a_task_that_never_ends_holds_up_a_failed_call_only_for_a_while(monkeypatch):
+    monkeypatch.setattr(_limits, "MAX_LEFTOVER_SECONDS", 0.01)
+
+    async def run(service):
+        tasks.append(asyncio.create_task(asyncio.Event().wait()))
+        await post_after(0, service)
+
+    tasks = []
+    assert check_http(run, only=RESET_AFTER) == Report(cases=1, finished=0)
+
+
+def test_a_write_that_an_earlier_case_left_behind_is_named_and_not_called_a_duplicate():
+    def run(service):
+        outbox.append(service.name)
+        while outbox:
+            post(service, f"/charges/{outbox[0]}", "{}")
+            del outbox[0]
+
+    outbox = []
+    text = on_one_line(failure_of(check_http, run))
+    assert "POST /charges/{name} came with the name of an earlier case" in text
+    assert "a run without a fault commits" not in text
 
 
 # The count.
@@ -204,6 +280,24 @@ def test_the_fake_is_asked_once_for_a_key_and_another_body_gets_422():
     check_http(run, provider, only="POST /charges #2: silence after the commit", **KEYED)
     assert len(asked) == 1
     assert answers[0] == answers[1]
+
+
+def test_a_key_follows_a_307_to_its_new_path_and_is_honoured_there():
+    @twice
+    def run(service):
+        for path in ("/charges", "/charges/"):
+            post(service, path, headers={"Idempotency-Key": service.name})
+
+    def provider(request):
+        return (307, "moved") if request.path == "/charges" else "ok"
+
+    only = "POST /charges/: reset after the commit"
+    assert check_http(run, provider, only=only, **KEYED).finished == 1
+
+
+def test_a_path_that_starts_like_a_host_is_a_path_like_any_other():
+    only = "POST //[a: reset after the commit"
+    assert check_http(lambda service: post(service, "//[a"), only=only).cases == 1
 
 
 def test_a_key_that_every_order_shares_fails_the_check():

@@ -1,10 +1,12 @@
 """The text of a failure: what it says, and what it never shows."""
 
+import uuid
+
 import pytest
 
 from recovery_evidence.testing import check_http
 from tests.support import ROOT, python
-from tests.support.checks import Rejected, failed_cases, failure_of, post, send, twice
+from tests.support.checks import Rejected, failed_cases, failure_of, on_one_line, post, send, twice
 
 pytestmark = pytest.mark.usefixtures("short_silence")
 
@@ -66,6 +68,19 @@ def test_a_long_path_with_quotes_is_cut_short_and_still_replays():
     text = failure_of(check_http, run)
     assert max(map(len, text.splitlines())) < 250
     assert "twice" in failure_of(check_http, run, only=min(failed_cases(text)))
+
+
+def test_a_failure_says_that_the_honoured_key_changed_whatever_its_header_is_called():
+    run = twice(lambda service: post(service, headers={"Request-Id": uuid.uuid4().hex}))
+    text = failure_of(check_http, run, idempotency_key="request-id")
+    assert "the Request-Id header changed" in on_one_line(text)
+
+
+def test_a_failure_offers_harmless_for_a_repeated_login_and_not_for_the_only_write():
+    run = twice(lambda service: (post(service, "/token"), post(service)))
+    text = failure_of(check_http, run, only="POST /charges: connection refused")
+    assert "exempt it with harmless=" in on_one_line(text)
+    assert "harmless" not in failure_of(check_http, twice(post))
 
 
 def test_the_name_of_an_effect_is_escaped():

@@ -13,6 +13,7 @@ from redis.retry import Retry
 
 from recovery_evidence.recording import SqliteJournal, manual
 from recovery_evidence.testing import Report, _limits, check_tcp
+from recovery_evidence.testing._sockets import connects
 from tests.support.checks import failed_cases, failure_of, on_one_line, timeout_for_each_case
 from tests.support.docs import run_block
 from tests.support.fault_server import HOST, Listener, client_tls, server_tls
@@ -135,6 +136,39 @@ def test_check_tcp_finds_work_lost_by_an_async_client_that_awaits_no_answer(shop
     text = failure_of(check_tcp, run, shop.address, commits=shop.orders.count)
     assert faults_of(text) == {CUT_BEFORE}
     assert "Work was lost" in text
+
+
+def test_check_tcp_shows_a_turn_that_was_sent_again_on_the_same_connection(shop, timeout):
+    def run(service):
+        with socket.create_connection(service.address, timeout()) as connection:
+            connection.sendall(f"{service.name}\n".encode())
+            try:
+                connection.recv(9)
+            except TimeoutError:
+                connection.sendall(f"{service.name}\n".encode())
+
+    only = f"turn 1: {SILENCE}"
+    text = failure_of(check_tcp, run, shop.address, commits=shop.orders.count, only=only)
+    assert "turn 2: the client sent 22 bytes on connection 1, the same as in turn 1" in text
+
+
+def test_check_tcp_says_so_when_the_server_does_not_read_a_turn(monkeypatch):
+    monkeypatch.setattr(_limits, "MAX_PROVIDER_SECONDS", 0.5)
+    monkeypatch.setattr(_limits, "MAX_SILENCE_SECONDS", 0.05)
+
+    def run(service):
+        with socket.create_connection(service.address, 20) as connection:
+            connection.sendall(bytes(15_000_000))
+            connection.recv(1)
+
+    with socket.create_server((HOST, 0)) as deaf:
+        text = failure_of(check_tcp, run, deaf.getsockname(), commits=len)
+    assert "your server did not read a whole turn within 0.5 seconds" in text
+
+
+def test_check_tcp_adds_no_audit_hook(shop, monkeypatch):
+    monkeypatch.setattr(connects, "_add_hook", lambda: pytest.fail("it added the hook"))
+    check_tcp(order, shop.address, commits=shop.orders.count, only=f"turn 1: {CUT_BEFORE}")
 
 
 def test_check_tcp_warns_of_a_client_that_outwaits_the_silence(shop, monkeypatch):

@@ -63,8 +63,10 @@ class Case:
         """Serve one connection, and strike with the fault when its target comes."""
         raise NotImplementedError
 
-    def on_connect(self) -> None:
-        """The worker is about to connect. Only connections that Python makes are seen."""
+    @property
+    def connection_gate(self) -> Callable[[], bool] | None:
+        """If there is one, it is asked whether to admit each connection that Python makes."""
+        return None
 
     def on_call(self) -> None:
         """The port is listening, and `run` is about to be called."""
@@ -78,6 +80,10 @@ class Case:
 
     def hint(self) -> str:
         """A sentence on what the protocol saw that may explain a duplicate, or nothing."""
+        return ""
+
+    def way_to_exempt(self) -> str:
+        """A sentence on how to leave an unimportant effect out of the count, or nothing."""
         return ""
 
     # What the protocols share.

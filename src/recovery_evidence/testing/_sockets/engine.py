@@ -265,10 +265,10 @@ class _Engine(Generic[_C]):
             ending = self._worker.call(case, service, listener)
         finally:
             has_finished = listener.close()
+            if case.callers_error is not None:  # whatever `run` then raised followed from this
+                raise case.callers_error
         case.seconds += time.monotonic() - started_at
         case.endings.append(ending)
-        if case.callers_error is not None:
-            raise case.callers_error
         if not has_finished:
             seconds = _limits.MAX_PROVIDER_SECONDS
             raise _Halted(f"your fake or a hook did not answer within {seconds:g} seconds.", case)

@@ -20,7 +20,7 @@ from typing import NoReturn
 from ...recording._for_testing import Touched, end_attempts, report_touched_operations
 from . import in_process
 from .case import Case, Ending, How
-from .connects import observing_connects
+from .connects import gating_connects
 from .in_process import Run
 from .listener import Listener
 from .text import printable
@@ -73,17 +73,17 @@ class ForkingWorker(ExitStack):
             with lock:
                 parent.send(message)
 
-        def before_connect() -> None:
+        def parent_admits() -> bool:
             with lock:
                 tell("connect", None)
-                parent.recv()
+                return bool(parent.recv())
 
         try:
             gc.freeze()  # the parent's garbage may have finalizers that close the parent's things
             known_modules = set(sys.modules)
             report_touched_operations(lambda touched: tell("touched", touched))
             parent.recv()
-            with observing_connects(self._address, before_connect):
+            with gating_connects(self._address, parent_admits):
                 ending = _call_in_fork(self._run, service)
             _flush_output()
             tell("imported", [name for name in list(sys.modules) if name not in known_modules])
@@ -156,9 +156,9 @@ class _Fork:
     def _take_message(self) -> Ending | None:
         match self._pipe.recv():
             case "connect", _:
-                self._case.on_connect()
+                admits = self._case.connection_gate
                 with suppress(ConnectionError):  # it has been killed since
-                    self._pipe.send("go on")
+                    self._pipe.send(admits is None or admits())
             case "touched", touched:
                 self.touched.append(touched)
             case "imported", names:

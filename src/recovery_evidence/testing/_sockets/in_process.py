@@ -12,7 +12,7 @@ from typing import Any
 
 from .. import _limits
 from .case import Case, Ending, How
-from .connects import observing_connects
+from .connects import gating_connects
 from .listener import Listener
 from .text import printable
 
@@ -48,7 +48,19 @@ def call(run: Run, service: object, runner: asyncio.Runner) -> Ending:
 
 
 async def _wait_for(result: Awaitable[object]) -> None:
-    await result
+    """When one step of a `gather` fails, the others go on. They still belong to this call.
+
+    Nothing is awaited after a return, since that claims that the work is already done.
+    """
+    earlier_tasks = asyncio.all_tasks()
+    try:
+        await result
+    except (Exception, asyncio.CancelledError):
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_limits.MAX_LEFTOVER_SECONDS):
+                while leftovers := asyncio.all_tasks() - earlier_tasks:
+                    await asyncio.wait(leftovers)
+        raise
 
 
 class InProcessWorker(ExitStack):
@@ -68,7 +80,7 @@ class InProcessWorker(ExitStack):
     def call(self, case: Case, service: object, listener: Listener) -> Ending:
         case.begin_call(listener, kill_worker=lambda: None)
         try:
-            with observing_connects(self._address, case.on_connect):
+            with gating_connects(self._address, case.connection_gate):
                 with _watchdog(lambda: case.deadline):
                     ending = call(self._run, service, self._runner)
         except* RunTookTooLong as group:  # a task group wraps it

@@ -127,22 +127,26 @@ class Listener:
                 server, stop = socket.create_server(self._address), Flag()
                 self._accepting = _start_thread(lambda: self._accept(server, stop)), stop
 
-    def refuse(self, seconds: float | None = None) -> None:
-        """Refuse new connections for that long, or until `listen`. Those already made go on."""
+    def refuse(self, seconds: float) -> None:
+        """Refuse new connections for that long. Those already made go on."""
+        self._stop_listening()
+        with self._lock:
+            if not self._is_closed:
+                self._timer = threading.Timer(seconds, self.listen)
+                self._timer.start()
+
+    def _stop_listening(self) -> None:
         with self._lock:
             if self._accepting is not None:
                 (thread, stop), self._accepting = self._accepting, None
                 stop.set()
                 thread.join()
                 stop.close()
-            if seconds is not None and not self._is_closed:
-                self._timer = threading.Timer(seconds, self.listen)
-                self._timer.start()
 
     def close(self) -> bool:
         """Finish what the client had sent. False if some thread is stuck in the caller's code."""
         self._is_closed = True
-        self.refuse()
+        self._stop_listening()
         if self._timer is not None:
             self._timer.cancel()
             self._timer.join()

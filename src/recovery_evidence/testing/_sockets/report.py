@@ -118,8 +118,10 @@ def _describe_way(number: int, way: list[Breach]) -> str:
     simplest, *others = way
     is_duplicate = simplest.effects[0][1] > simplest.effects[0][2]
     advice = [_ADVICE[simplest.cause], simplest.case.hint() if is_duplicate else ""]
+    if simplest.cause is not Cause.UNKNOWN_PATH:  # its advice says so already
+        advice.append(simplest.case.way_to_exempt())
     lines = [f"{number}. " + "\n   ".join(_headlines(simplest)), *_history(simplest.case)]
-    lines += _wrap("What to try: " + " ".join(advice), "   ")
+    lines += _wrap("What to try: " + " ".join(filter(None, advice)), "   ")
     lines.append(f"   Replay: {as_option(replay_text(simplest.case))}")
     if others:
         lines.append("   It fails in the same way with:")

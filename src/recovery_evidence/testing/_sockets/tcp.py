@@ -145,9 +145,18 @@ class _Relay:
             self._case.add_to_story(turn, f"; {what}, and the server never got them")
             self._cut(turn.fault)
             return False
-        with suppress(ConnectionError):  # the next read shows that the server has left
-            self._upstream.sendall(data)
+        self._send_to_server(data)
         return True
+
+    def _send_to_server(self, data: bytes) -> None:
+        try:
+            with suppress(ConnectionError):  # the next read shows that the server has left
+                self._upstream.sendall(data)
+        except TimeoutError:
+            self._case.halt(
+                f"your server did not read a whole turn within {_limits.MAX_PROVIDER_SECONDS:g} "
+                "seconds. The relay takes no answer until then, so send less at a time."
+            )
 
     def _from_server(self, data: bytes) -> bool:
         turn, self._turn = self._turn, None
@@ -165,14 +174,17 @@ class _Relay:
         return bool(data)
 
     def _client_outwaits_silence(self) -> bool:
-        """Whatever else the client sends still reaches the server."""
+        """Whatever else the client sends still reaches the server, as one more turn."""
+        turn = None
         deadline = time.monotonic() + _limits.MAX_SILENCE_SECONDS
         while (left := deadline - time.monotonic()) > 0:
             if readable(self._link.socket, self._link.call_over, seconds=left):
                 if not (data := self._link.receive()):
                     return False
-                with suppress(ConnectionError):
-                    self._upstream.sendall(data)
+                if turn is None:
+                    turn = self._case.begin_turn(self._link, data)
+                    self._case.add_to_story(turn, "; the server got them during the silence")
+                self._send_to_server(data)
         self._case.note_outwaited()
         return True
 

@@ -52,6 +52,9 @@ class Effects:
                 unpaired.remove(partner)
                 self._known[route.joined_with(partner)] = None
 
+    def __len__(self) -> int:
+        return len(self._known)
+
     def of(self, route: Route) -> Route:
         """The closest known route that covers this one, or else the route itself."""
         if route in self._known:

@@ -5,7 +5,6 @@ and no client carries a dead connection into the next case.
 """
 
 from http.client import responses
-from urllib.parse import urlsplit
 
 from ...._extras import needs_extra
 from ... import _limits
@@ -44,7 +43,7 @@ class Exchange:
             return None
         self._method = head.method.decode()
         path, _, query = head.target.decode("latin-1").partition("?")
-        if self._method == "CONNECT" or urlsplit(path[:8]).scheme:
+        if not path.startswith(("/", "*")):
             raise BadRequest("run used service.url as a proxy. Use it as the provider's base URL.")
         raw = [(name.decode(), value.decode("latin-1")) for name, value in head.headers.raw_items()]
         return Request(self._method, path, query, Headers(raw), bytes(body))

@@ -77,7 +77,7 @@ class HttpProtocol(Protocol[HttpCase]):
                     Target(
                         effect,
                         occurrence,
-                        min(write.connection, twin.connection),
+                        write.connection,
                         min(write.earlier_requests, twin.earlier_requests),
                         refusal_seconds,
                     )

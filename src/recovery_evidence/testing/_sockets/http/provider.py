@@ -110,6 +110,7 @@ class _ProviderAtUrl:
         """A redirect to the fake's own address would lead the client around the check."""
         ours = f"http://{request.headers.get('host', '')}"
         for theirs, replacement in ((self._origin, ours), (ours, ours), ("", "")):
-            if location.startswith(f"{theirs}{self._prefix}/"):
-                return replacement + location.removeprefix(theirs + self._prefix)
+            rest = location.removeprefix(theirs + self._prefix)
+            if rest != location and rest[:1] in ("/", "?", "#", ""):
+                return f"{replacement}/{rest.removeprefix('/')}"
         return location

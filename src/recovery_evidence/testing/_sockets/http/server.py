@@ -21,6 +21,7 @@ from .provider import Provider, call_plainly
 
 _READS = ("GET", "HEAD", "OPTIONS")
 _IDEMPOTENT_WRITES = ("PUT", "DELETE")
+_SEND_IT_ELSEWHERE = (307, 308)
 _RESET_IN_PLACE_OF_REFUSAL = Fault("", Timing.BEFORE, Action.RESET)
 
 
@@ -32,8 +33,9 @@ class Options:
     harmless: Callable[[Any], object] | None
     idempotency_key: str | None
     has_own_count: bool
-    # For each key that the provider has seen: a digest of that request, and its answer.
-    answers_by_key: dict[str, tuple[bytes, Answer]] = attrs.Factory(dict)
+    # For each key that the provider has seen: the answer to each request, by its digest.
+    answers_by_key: dict[str, dict[bytes, Answer]] = attrs.Factory(dict)
+    case_names: list[str] = attrs.Factory(list)
 
 
 @attrs.frozen
@@ -71,10 +73,12 @@ class HttpCase(Case):
         self._options = options
         self._effects = effects
         self._lock = threading.Lock()  # writes reach the provider one at a time
+        self._connects_lock = threading.Lock()
         self._arrivals: Counter[Route] = Counter()
         self._commits: Counter[Route] = Counter()
         self._committed_digests: set[bytes] = set()
         self._late: tuple[Request, Write] | None = None
+        options.case_names.append(self.name)
 
     def _label(self, route: Route) -> str:
         return printable(str(self._effects.of(route)))
@@ -86,14 +90,19 @@ class HttpCase(Case):
         is_refusal = self.script is not None and self.script.fault.action is Action.REFUSE
         return self._target if is_refusal and not self.has_fired else None
 
+    @property
     @override
-    def on_connect(self) -> None:
-        self.connects_seen += 1
-        target = self._pending_refusal
-        if target and target.refusal_seconds is None and self.connects_seen == target.connection:
-            self._refuse(None, "the connection was refused, so nothing was sent")
-        elif self._target and self._target.refusal_seconds is None:
-            self.listener.listen()
+    def connection_gate(self) -> Callable[[], bool]:
+        return self._admits_connection
+
+    def _admits_connection(self) -> bool:
+        with self._connects_lock:
+            self.connects_seen += 1
+            target = self._pending_refusal
+            if not target or target.refusal_seconds or self.connects_seen != target.connection:
+                return True
+            self._note_refusal("the connection was refused, so nothing was sent")
+            return False
 
     @override
     def on_call(self) -> None:
@@ -102,13 +111,13 @@ class HttpCase(Case):
     def _refuse_ahead_of_time(self) -> None:
         target = self._pending_refusal
         if target and target.refusal_seconds and self.requests >= target.earlier_requests:
-            self._refuse(target.refusal_seconds, "connections were refused for a while")
+            self._note_refusal("connections were refused for a while")
+            self.listener.refuse(target.refusal_seconds)
 
-    def _refuse(self, seconds: float | None, what_happened: str) -> None:
+    def _note_refusal(self, what_happened: str) -> None:
         assert self.script is not None
         self.has_fired = True
         self.history.append(f"{self.script.target}: {what_happened}")
-        self.listener.refuse(seconds)
 
     # Requests.
 
@@ -129,9 +138,9 @@ class HttpCase(Case):
             if self.is_halted:
                 return
             if is_write := self._is_write(request):
-                write = Write(
-                    route, _digest(request), _keys(request), link.number, earlier_requests
-                )
+                self._halt_if_from_earlier_case(request)
+                keys = _keys(request, self._options.idempotency_key)
+                write = Write(route, _digest(request), keys, link.number, earlier_requests)
                 fault, answer = self._take_write(request, write)
             self._refuse_ahead_of_time()
         if not is_write:
@@ -144,6 +153,20 @@ class HttpCase(Case):
             return False
         harmless = self._options.harmless
         return harmless is None or not call_plainly("harmless", harmless, request)
+
+    def _halt_if_from_earlier_case(self, request: Request) -> None:
+        """Counted by its path, such a write would look like a duplicate, or hide a loss."""
+        text = f"{request.path}?{request.query} ".encode() + request.body
+        if self._options.has_own_count or self.name.encode() in text:
+            return
+        for name in self._options.case_names:
+            if name.encode() in text:
+                self.halt(
+                    f"{self._label(Route.of(request.method, request.path, name))} came with the "
+                    "name of an earlier case, so an earlier call of run left work behind. Make run "
+                    "wait for its threads and tasks, also when it raises. If it puts work aside in "
+                    "a queue, give each case a queue of its own."
+                )
 
     def _take_write(self, request: Request, write: Write) -> tuple[Fault | None, Answer]:
         self.deliver_late_write()
@@ -172,25 +195,27 @@ class HttpCase(Case):
         had_fired, self.has_fired = self.has_fired, True
         if self.script.fault.action is not Action.REFUSE:
             return self.script.fault
-        # A browser may have connected ahead of time. Such a write can only be cut off.
+        # A browser may have connected ahead of time, or a thread sooner than in the clean run.
+        # Such a write can only be cut off.
         is_retry = had_fired and not (target.refusal_seconds and self.listener.is_refusing)
         return None if is_retry else _RESET_IN_PLACE_OF_REFUSAL
 
     def _deliver(self, request: Request, write: Write) -> tuple[Answer, str]:
         """Give the write to the provider. Gives the answer, and what became of it in words."""
-        header, known = self._options.idempotency_key, self._options.answers_by_key
+        header = self._options.idempotency_key
         key = request.headers.get(header) if header else None
         if not key:
             answer = self._options.provider(request)
         else:
             digest = _digest(attrs.evolve(request, query=""))
-            if key in known:
-                if known[key][0] == digest:
-                    return known[key][1], "the provider knew its key, and repeated its answer"
+            known = self._options.answers_by_key.setdefault(key, {})
+            if digest in known:
+                return known[digest], "the provider knew its key, and repeated its answer"
+            # A client that follows a redirect rightly takes its key along to the new path.
+            if any(each.status not in _SEND_IT_ELSEWHERE for each in known.values()):
                 answer = error_answer(422, "this idempotency key came with another request before")
                 return answer, "the provider refused it, as its key had come with another request"
-            answer = self._options.provider(request)
-            known[key] = digest, answer
+            answer = known[digest] = self._options.provider(request)
         return answer, self._count(write, answer)
 
     def _count(self, write: Write, answer: Answer) -> str:
@@ -246,6 +271,15 @@ class HttpCase(Case):
                 latest[effect] = write
         return ""
 
+    @override
+    def way_to_exempt(self) -> str:
+        if self._options.has_own_count or len(self._effects) < 2:
+            return ""
+        return (
+            "If this request does no work of its own, as with a login or a mere redirect, exempt "
+            "it with harmless=."
+        )
+
     def _compare(self, earlier: Write, later: Write) -> str:
         for header in sorted(earlier.keys.keys() & later.keys.keys()):
             name = printable(header)
@@ -276,9 +310,9 @@ def _digest(request: Request) -> bytes:
     return hashlib.sha256(head.encode() + request.body).digest()
 
 
-def _keys(request: Request) -> dict[str, bytes]:
+def _keys(request: Request, honoured: str | None) -> dict[str, bytes]:
     return {
         name: hashlib.sha256(value.encode()).digest()
         for name, value in request.headers.raw
-        if "idempoten" in name.lower()
+        if "idempoten" in name.lower() or name.lower() == (honoured or "").lower()
     }
