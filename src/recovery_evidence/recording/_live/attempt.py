@@ -59,8 +59,10 @@ class Attempt:
 
     def __init__(self, owner: Owner, outer: "Attempt | None" = None) -> None:
         self._owner = owner
-        around = () if outer is None else (outer, *outer._around)
-        self._around: list[Attempt] = [each for each in around if not each._owner.has_completed]
+        self._around: list[Attempt] = []
+        if outer is not None:
+            around = (outer, *outer._around)
+            self._around = [each for each in around if not each._owner.has_completed]
 
     def __repr__(self) -> str:
         return repr(self._owner)

@@ -35,6 +35,42 @@ _UNKNOWN_NAME = Stored(machine.NEW)
 class Owner:
     """Making one reads and writes nothing. Methods that take `blocking` may wait for a journal."""
 
+    # With 30 attributes or more in a dict, CPython makes each instance on a slower path.
+    __slots__ = (
+        "_category",
+        "_entry_mark",
+        "_escapes_void",
+        "_has_begun_block",
+        "_has_returned",
+        "_inners",
+        "_is_doubted",
+        "_is_sealed",
+        "_is_statement_over",
+        "_is_unsure",
+        "_kind",
+        "_last_seen",
+        "_lowered",
+        "_marks",
+        "_outers",
+        "_pid",
+        "_result",
+        "_turns",
+        "_unstored_facts",
+        "_was_reference_read",
+        "blocking",
+        "claim",
+        "has_completed",
+        "has_ended",
+        "has_promised_marks",
+        "hidden_failure",
+        "may_hold",
+        "plan",
+        "recorder",
+        "was_claimed",
+        "was_marked",
+        "was_overruled",
+    )
+
     def __init__(
         self,
         recorder: Recorder,
@@ -111,6 +147,8 @@ class Owner:
 
         Completed attempts are skipped: they never run again, whatever their leftover work does.
         """
+        if not self._outers:
+            return [] if self.has_completed else [self]
         return [each for each in (*self._outers, self) if not each.has_completed]
 
     # What others report. None of these writes to the journal.
@@ -344,7 +382,8 @@ class Owner:
             self._is_unsure = True
             event = self._take(lambda seen: machine.end(seen.record, self.claim, ending), outbox)
             self.has_completed = event is not None and event.name == "completed"
-            self.was_overruled = machine.overrules(self.last_record, self.claim, ending)
+            if not self.has_completed:
+                self.was_overruled = machine.overrules(self.last_record, self.claim, ending)
         self.may_hold = False
 
     def _still_holds(self) -> bool:
