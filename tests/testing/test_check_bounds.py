@@ -165,6 +165,21 @@ def test_a_fake_that_hangs_fails_the_check(monkeypatch):
     assert "your fake or a hook did not answer within 0.1 seconds" in text
 
 
+def test_a_refusal_that_an_interrupted_check_still_owed_strikes_no_later_connection():
+    def run(service):
+        urls.append(service.url)
+        if len(urls) > 3:  # the clean runs are over
+            raise KeyboardInterrupt
+        post(service)
+
+    urls = []
+    with pytest.raises(KeyboardInterrupt):
+        check_http(run, only="POST /charges: connection refused")
+    host, port = urls[0].removeprefix("http://").split(":")
+    with socket.create_server((host, int(port))), socket.create_connection((host, port)) as client:
+        assert client.getpeername() == (host, int(port))
+
+
 def test_ctrl_c_in_run_reaches_the_caller():
     def run(service):
         raise KeyboardInterrupt
