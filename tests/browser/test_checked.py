@@ -5,9 +5,8 @@ from contextlib import suppress
 import pytest
 from playwright.async_api import Error
 
-from recovery_evidence import testing
+from recovery_evidence import _bounds, testing
 from recovery_evidence.recording import MemoryJournal
-from recovery_evidence.testing import _limits
 from tests.browser.shop import Shop
 from tests.support import python
 from tests.support.browsers import forwarding
@@ -22,7 +21,7 @@ BUY = """fetch('/order', {method: 'POST', body: new FormData(document.forms[0])}
 @pytest.mark.parametrize("driver", ["async"], indirect=True)
 @pytest.mark.filterwarnings("ignore:check_http. the client outwaited")
 def test_a_task_that_orders_again_after_any_failure_passes_check_http(driver, client, monkeypatch):
-    monkeypatch.setattr(_limits, "MAX_SILENCE_SECONDS", 0.2)
+    monkeypatch.setattr(_bounds, "MAX_SILENCE_SECONDS", 0.2)
     journal = MemoryJournal()
 
     async def order_until_thanked(service, watcher):

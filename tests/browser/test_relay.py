@@ -13,12 +13,12 @@ import httpx
 import httpx2
 import pytest
 
-from recovery_evidence.adapters._http import _forwarding
-from recovery_evidence.adapters.playwright import _connection, _relay
-from recovery_evidence.adapters.playwright._limits import (
+from recovery_evidence._bounds import (
     MAX_BUFFERED_BODY_BYTES,
     MAX_RELAY_HEAD_BYTES,
 )
+from recovery_evidence.adapters._http import _forwarding
+from recovery_evidence.adapters.playwright import _connection, _relay
 from recovery_evidence.adapters.playwright._through import Through
 from recovery_evidence.recording import AttemptSealedError, MemoryJournal
 from tests.browser.shop import THANKS, Shop

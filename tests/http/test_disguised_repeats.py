@@ -5,8 +5,8 @@ from contextlib import nullcontext, suppress
 import httpx
 import pytest
 
+from recovery_evidence._bounds import MAX_UNFOLLOWED_REDIRECTS
 from recovery_evidence.adapters import watched_clients
-from recovery_evidence.adapters._http._limits import MAX_UNFOLLOWED_REDIRECTS
 from recovery_evidence.adapters.httpx import watch
 from recovery_evidence.recording import AttemptSealedError, MemoryJournal
 from tests.support.clients import Requests

@@ -14,7 +14,8 @@ from contextlib import suppress
 
 import pytest
 
-from recovery_evidence.testing import _limits, check_http
+from recovery_evidence import _bounds
+from recovery_evidence.testing import check_http
 from tests.support import is_alive, wait_until
 from tests.support.checks import failed_cases, failure_of, on_one_line, post, send, twice
 
@@ -25,7 +26,7 @@ with_and_without_crashes = pytest.mark.parametrize("crashes", [False, True])
 
 @pytest.fixture
 def short_calls(monkeypatch):
-    monkeypatch.setattr(_limits, "MAX_RUN_SECONDS", 0.2)
+    monkeypatch.setattr(_bounds, "MAX_RUN_SECONDS", 0.2)
 
 
 def sleeps(service):
@@ -78,7 +79,7 @@ def test_a_run_that_spins_outside_the_main_thread_fails_the_check():
 @pytest.mark.large
 @with_and_without_crashes
 def test_a_run_that_sends_for_ever_fails_the_check_with_a_short_history(crashes, monkeypatch):
-    monkeypatch.setattr(_limits, "MAX_CASE_REQUESTS", 50)
+    monkeypatch.setattr(_bounds, "MAX_CASE_REQUESTS", 50)
 
     def run(service):
         for number in range(10**9):
@@ -158,7 +159,7 @@ def test_a_request_that_the_server_cannot_take_fails_the_check_unquoted(data, re
 
 
 def test_a_fake_that_hangs_fails_the_check(monkeypatch):
-    monkeypatch.setattr(_limits, "MAX_PROVIDER_SECONDS", 0.1)
+    monkeypatch.setattr(_bounds, "MAX_PROVIDER_SECONDS", 0.1)
     release = threading.Event()
     text = failure_of(check_http, lambda s: post(s, timeout=0.1), lambda request: release.wait())
     release.set()

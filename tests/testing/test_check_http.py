@@ -13,7 +13,8 @@ from contextlib import closing, suppress
 import attrs
 import pytest
 
-from recovery_evidence.testing import Report, _limits, check_http
+from recovery_evidence import _bounds
+from recovery_evidence.testing import Report, check_http
 from tests.support import python
 from tests.support.checks import Rejected, failed_cases, failure_of, on_one_line, post, send, twice
 
@@ -194,7 +195,7 @@ def test_a_retry_that_a_task_sends_after_run_has_raised_is_a_duplicate(crashes):
 
 
 def test_a_task_that_never_ends_holds_up_a_failed_call_only_for_a_while(monkeypatch):
-    monkeypatch.setattr(_limits, "MAX_LEFTOVER_SECONDS", 0.01)
+    monkeypatch.setattr(_bounds, "MAX_LEFTOVER_SECONDS", 0.01)
 
     async def run(service):
         tasks.append(asyncio.create_task(asyncio.Event().wait()))

@@ -11,8 +11,9 @@ import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
+from recovery_evidence import _bounds
 from recovery_evidence.recording import SqliteJournal, manual
-from recovery_evidence.testing import Report, _limits, check_tcp
+from recovery_evidence.testing import Report, check_tcp
 from recovery_evidence.testing._sockets import connects
 from tests.support.checks import failed_cases, failure_of, on_one_line, timeout_for_each_case
 from tests.support.docs import run_block
@@ -153,8 +154,8 @@ def test_check_tcp_shows_a_turn_that_was_sent_again_on_the_same_connection(shop,
 
 
 def test_check_tcp_says_so_when_the_server_does_not_read_a_turn(monkeypatch):
-    monkeypatch.setattr(_limits, "MAX_PROVIDER_SECONDS", 0.5)
-    monkeypatch.setattr(_limits, "MAX_SILENCE_SECONDS", 0.05)
+    monkeypatch.setattr(_bounds, "MAX_PROVIDER_SECONDS", 0.5)
+    monkeypatch.setattr(_bounds, "MAX_SILENCE_SECONDS", 0.05)
 
     def run(service):
         with socket.create_connection(service.address, 20) as connection:
@@ -172,14 +173,14 @@ def test_check_tcp_adds_no_audit_hook(shop, monkeypatch):
 
 
 def test_check_tcp_warns_of_a_client_that_outwaits_the_silence(shop, monkeypatch):
-    monkeypatch.setattr(_limits, "MAX_SILENCE_SECONDS", 0.05)
+    monkeypatch.setattr(_bounds, "MAX_SILENCE_SECONDS", 0.05)
     with pytest.warns(UserWarning, match="check_tcp: the client outwaited"):
         report = check_tcp(order, shop.address, commits=shop.orders.count)
     assert report == Report(cases=3, finished=1)
 
 
 def test_check_tcp_stops_a_turn_that_is_too_large(shop, monkeypatch):
-    monkeypatch.setattr(_limits, "MAX_BODY_BYTES", 10)
+    monkeypatch.setattr(_bounds, "MAX_BODY_BYTES", 10)
     text = failure_of(check_tcp, order, shop.address, commits=shop.orders.count)
     assert "more than 10 bytes in one turn" in text
 
@@ -298,7 +299,7 @@ def test_check_tcp_fails_an_smtp_watcher_that_marks_late(check_mail, fault):
 
 @pytest.fixture
 def check_insert(postgres, monkeypatch):
-    monkeypatch.setattr(_limits, "MAX_SILENCE_SECONDS", 0.2)
+    monkeypatch.setattr(_bounds, "MAX_SILENCE_SECONDS", 0.2)
     table = new_schema()
     postgres.sql(f"CREATE TABLE {table} (name text)")
 

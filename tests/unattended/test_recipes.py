@@ -8,10 +8,11 @@ from datetime import date
 import httpx
 import pytest
 
+from recovery_evidence import _bounds
 from recovery_evidence.adapters import watched_clients
 from recovery_evidence.adapters.httpx import watch
 from recovery_evidence.recording import Found, IntentMismatchError, MemoryJournal, require_attempt
-from recovery_evidence.testing import _limits, check_http
+from recovery_evidence.testing import check_http
 from tests.support import ROOT, python
 from tests.support.docs import BLOCK
 from tests.support.fault_server import FaultServer, Listener
@@ -25,7 +26,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:check_http. the client outwaited
 def own_folder_and_short_silences(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr(_limits, "MAX_SILENCE_SECONDS", 0.05)
+    monkeypatch.setattr(_bounds, "MAX_SILENCE_SECONDS", 0.05)
 
 
 @pytest.fixture

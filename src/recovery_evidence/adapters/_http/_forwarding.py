@@ -10,17 +10,15 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from typing import Final, NamedTuple, Protocol, Self
+from typing import NamedTuple, Protocol, Self
 from urllib.parse import unquote, urljoin, urlsplit
 
 from ... import Cause
+from ..._bounds import MAX_BODY_WAIT_SECONDS, MAX_PAGE_REDIRECTS
 from ...recording import AttemptSealedError
 from ._outgoing import Outgoing
 from ._page_hop import PageHop
 from ._watcher import HttpWatcher, logger
-
-MAX_PAGE_REDIRECTS: Final = 64  # that a page has yet to follow; past it, the oldest has failed
-MAX_BODY_WAIT_SECONDS: Final = 1.0  # for a response's end, before a page's next write is refused
 
 Headers = list[tuple[bytes, bytes]]
 

@@ -10,11 +10,10 @@ import weakref
 from typing import NamedTuple
 
 from ... import Cause
-from ..._bounds import MAX_REQUESTS_IN_DOUBT
+from ..._bounds import MAX_REQUESTS_IN_DOUBT, MAX_UNFOLLOWED_REDIRECTS
 from ..._locking import locked
 from ...recording import Attempt
 from ...recording._for_adapters import attempts_around, has_ended
-from ._limits import MAX_UNFOLLOWED_REDIRECTS
 from ._outgoing import Digests, Outgoing
 
 

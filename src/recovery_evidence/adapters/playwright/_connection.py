@@ -19,9 +19,9 @@ from typing import Any
 import h11
 import trustme
 
+from ..._bounds import MAX_BUFFERED_BODY_BYTES, MAX_PASSWORD_WAIT_SECONDS, MAX_RELAY_HEAD_BYTES
 from ..._locking import locked
 from .._http import Forwarder, Forwarding, Headers, PageRequest, ResponseHead, shut_down
-from ._limits import MAX_BUFFERED_BODY_BYTES, MAX_PASSWORD_WAIT_SECONDS, MAX_RELAY_HEAD_BYTES
 from ._websocket import READ_BYTES, pump
 
 _TLS_HANDSHAKE = b"\x16"

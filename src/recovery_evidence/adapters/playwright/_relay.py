@@ -12,11 +12,11 @@ import socket
 import threading
 from contextlib import suppress
 
+from ..._bounds import MAX_RELAY_CONNECTIONS
 from ...recording import Attempt
 from ...recording._for_adapters import has_ended
 from .._http import Forwarder
 from ._connection import BrowserConnection, is_readable
-from ._limits import MAX_RELAY_CONNECTIONS
 
 _USERNAME = "recovery-evidence"
 _TICK_SECONDS = 0.05

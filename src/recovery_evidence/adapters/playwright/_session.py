@@ -12,12 +12,11 @@ from playwright.async_api import Error
 from playwright.async_api import TimeoutError as PlaywrightTimeoutError
 
 from ... import CleanupFacts, InterruptionKind
-from ..._bounds import MAX_CLEANUP_SECONDS, MAX_NEW_CONTEXT_SECONDS
+from ..._bounds import MAX_CLEANUP_SECONDS, MAX_NEW_CONTEXT_SECONDS, MAX_RELAY_STOP_SECONDS
 from ...recording import Attempt
 from ...recording._for_adapters import attempts_around, refuse_lease
 from . import _processes, _tasks
 from ._lease import LeaseGuard
-from ._limits import MAX_RELAY_STOP_SECONDS
 from ._marks import Marks
 from ._strays import Strays
 from ._through import Through

@@ -6,12 +6,12 @@ from contextlib import suppress
 from functools import cache, lru_cache, partial, wraps
 from typing import Any
 
+from ..._bounds import MAX_CALL_SHAPES
 from ..._checks import wrong_type
 from .._live.plan import check_watchers
 from .._reconcile import check_hooks
 from .._recorder import Source
 from .._threads import run_blocking
-from ._limits import MAX_CALL_SHAPES
 from .call import OnceCall, Options, Prepared
 from .functions import apparent_signature, is_async, is_behind_wrapper, label_of
 from .hooks import Shape, fit

@@ -5,8 +5,8 @@ Nothing of this is stored. A function may be renamed or moved, and must still ge
 
 from collections import OrderedDict
 
+from ..._bounds import MAX_REMEMBERED_NAMES
 from .._recorder import logger
-from ._limits import MAX_REMEMBERED_NAMES
 
 # The function's label, by the journal's location and the operation's name. The oldest comes first.
 _users: OrderedDict[tuple[str, str], str] = OrderedDict()

@@ -13,9 +13,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Generic, TypeVar
 
+from ... import _bounds
 from ..._checks import check_type, wrong_type
 from ...recording._threads import on_event_loop
-from .. import _limits
 from . import laws, report
 from .case import Case, How
 from .faults import Action, Script
@@ -100,7 +100,7 @@ def run_check(
         raise AssertionError("\n\n".join(failures)) from cause
     if any(case.was_outwaited for case in engine.tried):
         warnings.warn(
-            f"{protocol.check}: the client outwaited {_limits.MAX_SILENCE_SECONDS:g} seconds of "
+            f"{protocol.check}: the client outwaited {_bounds.MAX_SILENCE_SECONDS:g} seconds of "
             "silence, so what your code does after a timeout went untried. Give the client a "
             "shorter timeout in this test.",
             stacklevel=3,
@@ -227,7 +227,7 @@ class _Engine(Generic[_C]):
     def _judge(self, case: _C) -> None:
         """Hold the case to the laws after its first call, and after each delivery that follows."""
         breach = self._find_breach(case)
-        while breach is None and self._crashes and len(case.endings) < _limits.MAX_CALLS_OF_RUN:
+        while breach is None and self._crashes and len(case.endings) < _bounds.MAX_CALLS_OF_RUN:
             requests = case.requests
             case.history.append("run was called again, in a new process")
             self._call(case)
@@ -270,7 +270,7 @@ class _Engine(Generic[_C]):
         case.seconds += time.monotonic() - started_at
         case.endings.append(ending)
         if not has_finished:
-            seconds = _limits.MAX_PROVIDER_SECONDS
+            seconds = _bounds.MAX_PROVIDER_SECONDS
             raise _Halted(f"your fake or a hook did not answer within {seconds:g} seconds.", case)
         if case.halt_reason is not None:
             raise _Halted(case.halt_reason, case)

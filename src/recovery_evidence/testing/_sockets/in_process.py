@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
-from .. import _limits
+from ... import _bounds
 from .case import Case, Ending, How
 from .connects import gating_connects
 from .listener import Listener
@@ -26,7 +26,7 @@ class RunTookTooLong(BaseException):
 
 
 def hung(error: BaseException | None = None) -> Ending:
-    return Ending(How.STOPPED, f"run did not end within {_limits.MAX_RUN_SECONDS:g} seconds", error)
+    return Ending(How.STOPPED, f"run did not end within {_bounds.MAX_RUN_SECONDS:g} seconds", error)
 
 
 def new_runner() -> asyncio.Runner:
@@ -57,7 +57,7 @@ async def _wait_for(result: Awaitable[object]) -> None:
         await result
     except (Exception, asyncio.CancelledError):
         with suppress(TimeoutError):
-            async with asyncio.timeout(_limits.MAX_LEFTOVER_SECONDS):
+            async with asyncio.timeout(_bounds.MAX_LEFTOVER_SECONDS):
                 while leftovers := asyncio.all_tasks() - earlier_tasks:
                     await asyncio.wait(leftovers)
         raise
@@ -73,7 +73,7 @@ class InProcessWorker(ExitStack):
 
     def _close_loop(self) -> None:
         """A task that `run` left behind may ignore its cancellation, so this is bounded too."""
-        deadline = time.monotonic() + _limits.MAX_RUN_SECONDS
+        deadline = time.monotonic() + _bounds.MAX_RUN_SECONDS
         with suppress(RunTookTooLong), _watchdog(lambda: deadline):
             self._runner.close()
 

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
-from .. import _limits
+from ... import _bounds
 
 HOST = "127.0.0.1"
 _CHUNK_BYTES = 65536
@@ -154,7 +154,7 @@ class Listener:
         for _, link in self._served:
             with suppress(OSError):  # frees a thread that is sending to a client that does not read
                 link.socket.shutdown(socket.SHUT_WR)
-        deadline = time.monotonic() + _limits.MAX_PROVIDER_SECONDS
+        deadline = time.monotonic() + _bounds.MAX_PROVIDER_SECONDS
         for thread, _ in self._served:
             thread.join(max(deadline - time.monotonic(), 0))
         self._call_over.close()

@@ -8,7 +8,7 @@ from typing import final
 
 import attrs
 
-from .._limits import MAX_SHOWN_LINES
+from ..._bounds import MAX_SHOWN_LINES
 from .case import Case
 from .laws import Breach, Cause
 from .text import counted, first_few, printable

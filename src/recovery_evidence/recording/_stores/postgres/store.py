@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterator
 from functools import cache, partial
 from typing import Any, NoReturn, TypeVar
 
-from ...._bounds import MAX_BATCH_ROWS, MAX_BULK_WAIT_SECONDS, MAX_SCHEMA_BYTES
+from ...._bounds import MAX_BATCH_ROWS, MAX_BULK_WAIT_SECONDS, MAX_CONNECTIONS, MAX_SCHEMA_BYTES
 from ...._checks import check_text
 from ... import _process
 from ..._core.machine import MAYBE_LOST, NEW
@@ -13,7 +13,6 @@ from ..._core.model import Event, EventName, OperationState, Record, Stored, Sto
 from ..._errors import JournalError
 from .. import rows
 from ..protocol import OPEN_MODES, WHY_CLOSED, Entry, Mode, Standing, new_step_id, stamp, takes_step
-from ._limits import MAX_CONNECTIONS
 from .address import Address
 from .bulk import BulkSql, fill_values
 from .connection import Connection, Fault, ReadOnly, Rows

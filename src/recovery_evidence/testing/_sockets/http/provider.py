@@ -8,8 +8,8 @@ from contextlib import closing
 from typing import Any
 from urllib.parse import urlsplit
 
+from .... import _bounds
 from ...._checks import check_int, wrong_type
-from ... import _limits
 from ..listener import check_loopback
 from .messages import Answer, Request, end_to_end, json_answer
 
@@ -79,7 +79,7 @@ class _ProviderAtUrl:
     def _forward(self, request: Request) -> Answer:
         target = self._prefix + request.path + (f"?{request.query}" if request.query else "")
         connection = self._connection_class(
-            self._host, self._port, timeout=_limits.MAX_PROVIDER_SECONDS
+            self._host, self._port, timeout=_bounds.MAX_PROVIDER_SECONDS
         )
         with closing(connection):
             # The Host header stays, so that the links which the fake builds lead through the check.
@@ -91,10 +91,10 @@ class _ProviderAtUrl:
                 connection.putheader("Content-Length", str(len(request.body)))
             connection.endheaders(request.body)
             with connection.getresponse() as response:
-                body = response.read(_limits.MAX_BODY_BYTES + 1)
-                if len(body) > _limits.MAX_BODY_BYTES:
+                body = response.read(_bounds.MAX_BODY_BYTES + 1)
+                if len(body) > _bounds.MAX_BODY_BYTES:
                     raise ValueError(
-                        f"provider's answer: expected at most {_limits.MAX_BODY_BYTES} bytes"
+                        f"provider's answer: expected at most {_bounds.MAX_BODY_BYTES} bytes"
                     )
                 if response.length:  # given a size, `read` does not report an early end
                     raise http.client.IncompleteRead(body, response.length)

@@ -9,7 +9,7 @@ from typing import Any
 import attrs
 from typing_extensions import override
 
-from ... import _limits
+from .... import _bounds
 from ..case import Case
 from ..faults import Action, Fault, Script, Timing
 from ..listener import Link
@@ -240,7 +240,7 @@ class HttpCase(Case):
             exchange.answer_in_part(answer)
         elif fault.action is not Action.SILENCE:
             self.cut(exchange.link, fault.action)
-        elif not exchange.link.wait_for_hang_up(_limits.MAX_SILENCE_SECONDS):
+        elif not exchange.link.wait_for_hang_up(_bounds.MAX_SILENCE_SECONDS):
             self.note_outwaited()
             exchange.answer(answer)
 
