@@ -417,14 +417,23 @@ AMENDED = FIRST._replace(token=22, intent="sha256:" + "1" * 64)
 
 
 def test_a_ready_amendable_operation_starts_its_next_attempt_with_the_new_intent():
-    after = Record(RUNNING, AMENDED._replace(number=2), may_be_amended=True)
+    after = Record(RUNNING, AMENDED._replace(number=2), was_amended=True)
     assert machine.start(Record(READY, FIRST), AMENDED, 0, True) == (after, Event("started"))
 
 
-def test_only_an_amendable_call_after_the_first_attempt_may_have_amended_the_intent():
-    assert not machine.start(machine.NEW, FIRST, 0, True)[0].may_be_amended
-    assert not machine.start(Record(READY, FIRST), SECOND, 0)[0].may_be_amended
-    assert machine.start(Record(READY, FIRST), SECOND, 0, True)[0].may_be_amended
+def test_an_operation_counts_as_amended_from_a_change_of_intent_until_it_is_final():
+    assert not machine.start(machine.NEW, FIRST, 0, True)[0].was_amended
+    assert not machine.start(Record(READY, FIRST), SECOND, 0, True)[0].was_amended
+    running, _ = machine.start(Record(READY, FIRST, was_amended=True), SECOND, 0)
+    ends = [Ending(raised, marked) for raised in (False, True) for marked in (False, True)]
+    records = [machine.end(running, running.claim, ending)[0] for ending in ends]
+    assert [(each.state, each.was_amended) for each in records] == [
+        (READY, True),
+        (COMPLETED, False),
+        (READY, True),
+        (QUARANTINED, True),
+    ]
+    assert machine.withdraw(running, "op")[0].was_amended is False
 
 
 def test_refusing_a_new_intent_on_a_ready_operation_names_the_amendable_option():

@@ -106,12 +106,17 @@ def test_an_old_worker_keeps_the_doubt_about_an_owner_when_it_writes(old, operat
     assert operation.reconcile() is QUARANTINED
 
 
-def test_an_old_call_for_one_card_cannot_void_the_next_cards_attempt(old, durable):
-    fail(durable.operation("charge-17", intent=intent_digest(b"card A")), marked=False)
-    amended = durable.operation("charge-17", intent=intent_digest(b"card B"), amendable=True)
+def test_an_old_worker_fails_closed_on_an_amended_operation_until_it_is_final(old, durable):
+    first, second = intent_digest(b"card A"), intent_digest(b"card B")
+    fail(durable.operation("charge-17", intent=first), marked=False)
+    amended = durable.operation("charge-17", intent=second, amendable=True)
     Worker(amended, marked=True, voidable=True).end(OSError())
-    assert old("operation.reconcile(lambda _: None, void=lambda _: True)") == "QUARANTINED"
+    assert old("operation.reconcile(lambda _: None, void=lambda _: True)") == "JournalError"
     assert amended.reconcile(nothing, void=lambda _: True) is READY
+    entry = f"journal.operation('charge-17', intent={second!r}).attempt().__enter__()"
+    assert (old(entry), old("journal.operation('other').state")) == ("JournalError", "READY")
+    succeed(amended)
+    assert old(entry) == "AlreadyCompletedError"
 
 
 def test_an_old_worker_sees_an_amended_intent_and_a_corrected_receipt(old, durable):

@@ -60,6 +60,7 @@ LARGE_CASTS = {
     "late-commits-longer": LATE_COMMITS._replace(attempts=3),
     "amending-longer": LATE_COMMITS._replace(attempts=3, reconcilers=1, amendable=True),
     "untidy-amending": UNTIDY._replace(late_commits=True, amendable=True),
+    "mixed-amending-longer": RELEASED_HOOKS._replace(attempts=3, released_owners=True),
     "mixed-untidy": MIXED._replace(untidy_owners=True, lost_writes=True),
     "released-owners-attended": RELEASED_OWNERS._replace(operators=1),
     "mixed-late-commits-attended": MIXED_LATE_COMMITS._replace(operators=1),
@@ -79,12 +80,8 @@ def known_faults(cast):
         # It voids with no announcement, so an owner of either release may complete afterwards.
         faults |= {FALSE_SUCCESS[CURRENT], WRONGLY_COMPLETED}
     if cast.amendable and cast.released_reconcilers:
-        # It takes a result, and asks its hooks, without looking at the record's intent. It cannot
-        # void an amended attempt, and if it expires one, nobody else can either.
-        faults |= {FOREIGN_RESULT} if cast.operators else {FOREIGN_RESULT, DEAD_END}
-        if cast.released_owners:
-            # Their writes drop the note that an attempt is amended, and then its hooks can void it.
-            faults.add(WRONGLY_READY)
+        # It takes a completed operation's result without looking at the record's intent.
+        faults.add(FOREIGN_RESULT)
     return faults
 
 
@@ -130,7 +127,9 @@ class Explorer:
                 yield FALSE_SUCCESS[release]
         if world.took_foreign_result:
             yield FOREIGN_RESULT
-        if world.row in self.rules.journal.unreadable:
+        # Release 0.2.0 is meant to refuse an amended row.
+        journal = self.rules.journal
+        if world.row in journal.unreadable and not journal.records[world.row].was_amended:
             yield UNREADABLE
 
     def dead_ends(self):

@@ -22,10 +22,17 @@ class Journal:
         self.step, self.ask = cache(self.step), cache(self.ask)
 
     def ask(self, index, release, name, *arguments):
+        if self.fails_closed(index, release):
+            return None
         return getattr(self.releases[release], name)(self.decoded[release][index], *arguments)
+
+    def fails_closed(self, index, release):
+        return release == RELEASED and index in self.unreadable
 
     def step(self, index, release, name, *arguments):
         """None for a refusal. Otherwise the next row, and if it was written, whether synced."""
+        if self.fails_closed(index, release):
+            return None
         writer, before = self.releases[release], self.decoded[release][index]
         try:
             after, event = getattr(writer, name)(before, *arguments)

@@ -52,7 +52,7 @@ EXTRA = [
     (MODEL, "known_committed: bool = False", "known_committed: bool = True"),
     (MODEL, "has_own_receipt: bool = False", "has_own_receipt: bool = True"),
     (MODEL, "has_earlier_commit: bool = False", "has_earlier_commit: bool = True"),
-    (MODEL, "may_be_amended: bool = False", "may_be_amended: bool = True"),
+    (MODEL, "was_amended: bool = False", "was_amended: bool = True"),
     (MODEL, "self.read_at - self.claimed_at", "self.read_at"),
     (MODEL, "{self.steps}-{self.step_id:x}", "{self.steps}"),
 ]

@@ -191,7 +191,7 @@ REMOVALS = {
         machine.start, "(is_ready and amendable)", "amendable", TWO_INTENTS, FOREIGN_RESULT
     ),
     "release 0.2 can void an amended attempt": Removal(
-        rows._voidable_key, "if may_be_amended", "if False", RELEASED_HOOKS, WRONGLY_READY
+        rows._held_by_of, "if record.was_amended", "if False", RELEASED_HOOKS, WRONGLY_READY
     ),
     "a late receipt is stored under another intent": Removal(
         machine._take_late_commit,

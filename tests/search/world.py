@@ -242,7 +242,7 @@ class Rules:
 
     def end(self, world, me, owner, raised, *known):
         after = self.write(world, me.release, "end", owner, raised, *known)
-        if raised or me.phase != ANSWERED:
+        if after is None or raised or me.phase != ANSWERED:
             return after
         is_overruled = me.release == CURRENT and self.journal.ask(
             after.row, CURRENT, "overrules", owner, raised, *known
@@ -282,6 +282,8 @@ class Rules:
     def looks(self, world, me):
         """A call that failed or was refused, at any earlier time, now reads the record."""
         cast, record = self.cast, self.records[world.row]
+        if self.journal.fails_closed(world.row, me.release):
+            return
         # Release 0.2.0 knows of no change of intent, and so does not check for one.
         is_mine = me.release == RELEASED or self.journal.ask(
             world.row, CURRENT, "has_intent", me.intent

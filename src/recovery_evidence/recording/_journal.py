@@ -205,7 +205,8 @@ class Journal:
                 and another intent is refused. Include every argument that `find` or `void` depends
                 on.
             amendable: Lets a call bring a new intent if the operation is ready, as for a second
-                card after a declined one. Turn it on once no 0.2.0 worker serves these names.
+                card after a declined one. A 0.2.0 worker cannot read an operation from such a
+                change until it is finished.
             lease: Seconds, or a `timedelta`, after which another call may end this one's attempt.
                 It is your promise that stopping the function before its first mark leaves nothing
                 behind. Without a lease, a dead worker's attempt stays running.

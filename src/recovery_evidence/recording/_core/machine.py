@@ -74,7 +74,7 @@ def start(record: Record, first: Claim, age_seconds: float, amendable: bool = Fa
     if last.number >= MAX_ATTEMPTS:
         raise AttemptRefusedError(f"operation {name!r} has used all {MAX_ATTEMPTS} attempts", name)
     claim = first._replace(number=last.number + 1)
-    after = Record(OperationState.RUNNING, claim, may_be_amended=amendable)
+    after = Record(OperationState.RUNNING, claim, was_amended=record.was_amended or not is_same)
     return _with_voids(after, record), _STARTED
 
 
@@ -132,8 +132,8 @@ def end(record: Record, claim: Claim, ending: Ending) -> Step:
         return _with_voids(after, record), Event("completed", category=ending.category)
     evidence = _evidence(claim, ending.kind, acted or ending.doubted, ending.cleanup, ending.causes)
     if not ending.raised and _is_safe(evidence):
-        after = _with_voids(Record(OperationState.READY, claim, record.marked), record)
-        return after, Event("ended_without_effect", category=ending.category)
+        after = Record(OperationState.READY, claim, record.marked, was_amended=record.was_amended)
+        return _with_voids(after, record), Event("ended_without_effect", category=ending.category)
     after = _settle(record, evidence)
     if after.state is OperationState.QUARANTINED:
         after = after._replace(held_by="end", voidable=record.voidable and ending.voidable)
@@ -266,7 +266,8 @@ def withdraw(record: Record, name: str) -> Step:
         raise StateConflictError(f"operation {name!r} is completed, and cannot be withdrawn")
     if record.state is OperationState.WITHDRAWN:
         return record, None
-    return record._replace(state=OperationState.WITHDRAWN, held_by=None), Event("withdrawn")
+    after = record._replace(state=OperationState.WITHDRAWN, held_by=None, was_amended=False)
+    return after, Event("withdrawn")
 
 
 def restore(record: Record) -> Step:

@@ -109,8 +109,8 @@ class Record(NamedTuple):
     """The expired owners whose reference `void` may have cancelled, as it was about to be asked."""
     has_earlier_commit: bool = False
     """The latest reference may be void, but `known_committed` rests on an earlier attempt."""
-    may_be_amended: bool = False
-    """An amendable call made the latest attempt, so calls with an earlier intent may be about."""
+    was_amended: bool = False
+    """The operation has changed its intent, and is not final yet."""
 
 
 class Ending(NamedTuple):

@@ -85,9 +85,8 @@ def details_of(record: Record) -> str | None:
         "own_receipt": record.has_own_receipt,
         "promised_facts": None if facts == ALL_FACTS else attrs.asdict(facts),
         "earlier_commit": record.has_earlier_commit,
-        "amendable": record.may_be_amended,
-        _voidable_key(record.may_be_amended): record.voidable,
-        "held_by": record.held_by,
+        "voidable": record.voidable,
+        "held_by": _held_by_of(record),
         # A worker of release 0.2 drops keys that it does not know, but keeps this list. No token
         # is negative, so a suspect one is stored as its complement, which that worker ignores.
         "voided_tokens": [*record.voided_tokens, *(~token for token in record.suspect_tokens)],
@@ -97,13 +96,13 @@ def details_of(record: Record) -> str | None:
     return json.dumps({key: each for key, each in details.items() if each}, separators=(",", ":"))
 
 
-def _voidable_key(may_be_amended: bool) -> str:
+def _held_by_of(record: Record) -> object:
     """A call of release 0.2 asks its hooks whatever the record's intent has become meanwhile.
 
     It could void card B's attempt, look for card A, and free an operation that has committed. So
-    such an attempt is voidable only under a key that release 0.2 does not read.
+    an amended record gets a form that release 0.2 refuses to read, and that call fails closed.
     """
-    return "voidable_by_its_intent" if may_be_amended else "voidable"
+    return {"after_amending": record.held_by} if record.was_amended else record.held_by
 
 
 def to_stored(row: Row, read_at: float) -> Stored:
@@ -125,7 +124,8 @@ def _to_record(row: Row) -> Record:
     details = json.loads(row["details"] or "{}")
     check_type("details", details, dict)
     facts, tokens = details.get("promised_facts"), details.get("voided_tokens", ())
-    may_be_amended = details.get("amendable") is True
+    held_by = details.get("held_by")
+    was_amended = type(held_by) is dict
     record = Record(
         state=OperationState(row["state"]),
         claim=claim,
@@ -136,9 +136,9 @@ def _to_record(row: Row) -> Record:
         has_own_receipt=details.get("own_receipt") is True,
         has_earlier_commit=details.get("earlier_commit") is True,
         promised_facts=ALL_FACTS if facts is None else CleanupFacts(**facts),
-        may_be_amended=may_be_amended,
-        voidable=details.get(_voidable_key(may_be_amended)) is True,
-        held_by=details.get("held_by"),
+        was_amended=was_amended,
+        voidable=details.get("voidable") is True,
+        held_by=held_by["after_amending"] if was_amended else held_by,
         voided_tokens=tuple(token for token in tokens if token >= 0),
         suspect_tokens=tuple(~token for token in tokens if token < 0),
     )
