@@ -1,6 +1,8 @@
 """A completed operation whose result is missing or of an older shape is no dead end."""
 
 import asyncio
+import json
+import re
 import time
 from datetime import timedelta
 
@@ -70,6 +72,19 @@ def test_a_lost_result_that_find_does_not_give_is_already_completed(journal, ope
     with pytest.raises(AlreadyCompletedError) as caught:
         gated(journal, find=find)(17)
     assert (caught.value.receipt, operation.state) == ('{"id": 1}', COMPLETED)
+    assert "does not fit the function's return type" in caught.value.__notes__[-1]
+
+
+def test_a_missing_result_names_the_ways_to_supply_it(journal, operation):
+    def find_charge(*_):
+        return json.loads("not JSON")
+
+    resolve_without_a_receipt(journal, operation)
+    with pytest.raises(AlreadyCompletedError) as caught:
+        gated(journal, find=find_charge)(17)
+    of_the_hook, of_the_result = caught.value.__notes__
+    assert re.search(r"JSONDecodeError at .*, under line \d+ of find_charge$", of_the_hook)
+    assert re.search("has no receipt.*`find`.*`receipt`", of_the_result)
 
 
 def test_a_usable_result_is_replayed_without_find(journal, operation):

@@ -95,6 +95,7 @@ def _hints(snapshot: Snapshot, history: tuple[AttemptRecord, ...]) -> list[str]:
     if snapshot.state is OperationState.QUARANTINED and snapshot.attempt:
         return [
             "With --committed, add --receipt TEXT to store the result that later calls get.",
+            "For a `once` function that is JSON, unless it returns str.",
             "The command `receipt` can also set it afterwards.",
         ]
     if snapshot.state is OperationState.COMPLETED and history:

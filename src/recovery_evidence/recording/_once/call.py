@@ -1,6 +1,7 @@
 """One call of a function under `once`: its gate, and what follows a refusal or a failure."""
 
 from collections.abc import Callable, Coroutine
+from traceback import walk_tb
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
 from ... import Cause
@@ -147,6 +148,8 @@ class OnceCall:
                 self.answer = await find_result(self._recorder, self._question(), blocking)
             except Exception as failure:
                 self._note_failure(error, failure)
+            if self.answer is None:
+                raised.add_note(error, _why_no_result(receipt))
 
     async def _reconcile(self, blocking: bool) -> Reconciled:
         result = await reconcile(self._recorder, self._question(), blocking)
@@ -176,7 +179,7 @@ class OnceCall:
         """The caller still gets `error`. Only `describe` may let the failure's text out."""
         if raised.asks_to_stop(failure):
             raise failure
-        problem = self._in_words(failure)
+        problem = self._in_words(failure) + _naming_the_hook(failure)
         logger.error("operation %r could not be reconciled: %s", self._name, problem)
         raised.add_note(error, f"Reconciling failed too: {problem}")
 
@@ -207,6 +210,24 @@ class OnceCall:
         cause = Cause.from_exception(failure, describe=self._recorder.describe)
         message = "" if cause.message is None else f" {cause.message!r}"
         return f"{cause.name}{message} at {cause.stack[-1]}"
+
+
+def _why_no_result(receipt: str | None) -> str:
+    problem = "has no receipt"
+    if receipt is not None:
+        problem = "has a receipt that does not fit the function's return type"
+    return (
+        f"The completed operation {problem}. Give `once` a `find` that answers with the result, "
+        "or store it with the command `receipt`: as JSON, unless the function returns str"
+    )
+
+
+def _naming_the_hook(failure: Exception) -> str:
+    """A hook's error is usually raised deep in a client. The hook is the first frame not ours."""
+    for frame, line in walk_tb(failure.__traceback__):
+        if not frame.f_globals.get("__name__", "").startswith("recovery_evidence."):
+            return f", under line {line} of {frame.f_code.co_name}"
+    return ""
 
 
 def _refuse(result: object) -> NoReturn:
