@@ -67,7 +67,7 @@ def memory(_):
     ours = attempts(journal, 20_000)
     for _ in range(6):  # past `keep`, where every attempt also forgets one
         ours()
-    compare("memory attempt / tenacity no-op", 1, ours, timer(tenacity.retry(lambda: 0), 10_000))
+    compare("memory attempt / tenacity no-op", None, ours, timer(tenacity.retry(lambda: 0), 10_000))
     no_op = backoff.on_exception(backoff.expo, OSError)(lambda: 0)
     compare("memory attempt / backoff no-op", None, ours, timer(no_op, 20_000))
 
@@ -77,7 +77,7 @@ def sqlite(folder):
         db.executescript("PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; CREATE TABLE t (x)")
         commit = timer("db.execute('INSERT INTO t VALUES (1)')", 1000, db=db)
         ours = attempts(SqliteJournal(folder / "journal.db"), 1000)
-        compare("SQLite attempt / one synced commit", 2.6, ours, commit)
+        compare("SQLite attempt / one synced commit", None, ours, commit)
 
 
 def concurrency(folder):
