@@ -177,6 +177,9 @@ class Handler(BaseHTTPRequestHandler):
             case ["stalled", "redirect"]:
                 self.answer(303, ("Location", "/next"), length=99)
                 self.hold()
+            case ["stalled", status]:
+                self.answer(int(status), length=99)
+                self.hold()
             case ["late", "body"]:
                 self.answer(200, HTML, length=len(THANKS))
                 time.sleep(0.1)

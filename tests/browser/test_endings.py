@@ -2,6 +2,7 @@
 
 import asyncio
 import dataclasses
+import gc
 import json
 import os
 import random
@@ -17,6 +18,7 @@ import httpx
 import pytest
 
 from recovery_evidence.adapters import watched_clients
+from recovery_evidence.adapters.playwright import _watcher
 from recovery_evidence.recording import MemoryJournal, SqliteJournal, manual
 from tests.browser.shop import crossed, over_tls
 from tests.support import BEFORE, CLEAN, MAYBE, ROOT, is_alive, wait_until
@@ -168,6 +170,27 @@ def test_an_attempt_leaves_no_thread_or_port_of_its_relay_behind(driver, watcher
     assert not [each for each in threading.enumerate() if "relay" in each.name]
     with pytest.raises(ConnectionRefusedError):
         socket.create_connection(("127.0.0.1", urlsplit(relay).port))
+
+
+@pytest.mark.parametrize("options", ["through", "manual_marks"])
+def test_a_watcher_whose_exit_was_skipped_closes_its_context_once_it_is_collected(
+    driver, client, operation, options, monkeypatch
+):
+    """A signal's exception can land between the block and the watcher's exit."""
+    watcher = driver.watch(**{options: forwarding(client) if options == "through" else True})
+
+    def interrupt(*_):
+        raise InterruptedError
+
+    monkeypatch.setattr(_watcher._SyncEntry, "__exit__", interrupt)
+    monkeypatch.setattr(_watcher._AsyncEntry, "__aexit__", interrupt)
+    with suppress(InterruptedError), driver.attempt(operation, watcher) as attempt:
+        driver.do(watcher.context(attempt).new_page())
+        raise InterruptedError
+    gc.collect()
+    wait_until(lambda: driver.pids("browser") and not driver.browser.contexts)
+    wait_until(lambda: not [each for each in threading.enumerate() if "relay" in each.name])
+    assert operation.state is QUARANTINED
 
 
 @dataclasses.dataclass(frozen=True)

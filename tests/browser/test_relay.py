@@ -23,7 +23,7 @@ from recovery_evidence.adapters.playwright._through import Through
 from recovery_evidence.recording import AttemptSealedError, MemoryJournal
 from tests.browser.shop import THANKS, Shop
 from tests.support import BEFORE, CLEAN, python, wait_until
-from tests.support.browsers import forwarding, loopback_client
+from tests.support.browsers import forwarding, loopback_client, loopback_options
 from tests.support.fault_server import Http2Server, Proxy
 from tests.support.journals import QUARANTINED, READY, recover
 
@@ -183,11 +183,53 @@ def test_a_page_may_drop_the_body_of_a_redirect_that_it_follows(page, shop):
     assert [page.status(), page.status("GET", "/next"), page.status()] == [DROPPED, 200, 200]
 
 
-def test_a_client_that_speaks_http2_forwards_and_refuses_repeats_too(operation):
-    with Http2Server() as site, loopback_client(http1=False, http2=True) as client:
+@pytest.mark.parametrize("library", [httpx, httpx2])
+@pytest.mark.parametrize("option", ["http2", "transport", "mounts"])
+def test_through_refuses_a_client_that_may_speak_http2(library, option):
+    transport = library.HTTPTransport(http2=True)
+    value = {"http2": True, "transport": transport, "mounts": {"https://": transport}}[option]
+    with loopback_client(library, **{option: value}) as client:
+        with pytest.raises(ValueError, match="^through: .* without `http2`"):
+            Through(forwarding(client), False, {})
+
+
+def test_http2_behind_a_custom_transport_forwards_and_refuses_repeats_too(operation):
+    transport = httpx.MockTransport(httpx.HTTPTransport(http1=False, http2=True).handle_request)
+    with Http2Server() as site, loopback_client(transport=transport) as client:
         with page_of(operation, client, site) as page:
             sent = [page.status(path=path) for path in ("/order", "/fail", "/fail")]
+        transport.handler.__self__.close()
     assert (sent, site.committed) == ([200, DROPPED, DROPPED], ["/order", "/fail"])
+
+
+def test_a_pages_write_is_in_doubt_after_a_421(page, shop):
+    shop.faults.append("421")
+    assert [page.status(), page.status()] == [421, DROPPED]
+
+
+@pytest.mark.parametrize("status", [421, 429])
+def test_a_write_that_was_not_processed_may_go_again_before_its_body_has_come(
+    operation, client, shop, status
+):
+    shop.faults.append(f"stalled {status}")
+    not_processed = lambda response: response.status_code == status  # noqa: E731
+    with page_of(operation, client, shop, not_processed=not_processed) as page:
+        with closing(page.start()) as first, first.getresponse() as response:
+            assert [response.status, page.status()] == [status, 200]
+
+
+def test_a_subclass_whose_send_rebuilds_requests_does_not_get_a_pages(operation, shop):
+    class Signing(httpx.Client):
+        def send(self, request, **options):
+            signed = self.build_request(
+                request.method, request.url, content=request.content, headers={"Signature": "1"}
+            )
+            return super().send(signed, **options)
+
+    shop.faults.extend(["200", "reset"])
+    with Signing(**loopback_options()) as client, page_of(operation, client, shop) as page:
+        assert [page.status() for _ in range(3)] == [200, DROPPED, DROPPED]
+    assert ["Signature" in write.headers for write in shop.writes] == [False, False]
 
 
 def test_a_redirect_past_the_bound_stays_in_doubt_even_if_it_is_followed(page, shop, monkeypatch):

@@ -109,6 +109,20 @@ def test_chromium_cannot_resend_a_form_whose_connection_drops(
     assert (shop.committed, operation.state) == (["/order"], QUARANTINED)
 
 
+@pytest.mark.parametrize("is_refuted", [False, True])
+@crossed
+def test_chromium_resends_a_write_after_a_421_only_if_it_was_not_processed(
+    driver, client, shop, operation, is_refuted
+):
+    through = forwarding(client, not_processed=lambda each: is_refuted and each.status_code == 421)
+    watcher = driver.watch(through=through)
+    shop.faults.append("421")
+    with driver.attempt(operation, watcher) as attempt:
+        page = driver.visit(watcher.context(attempt), shop.url)
+        ending = driver.do(page.evaluate(f"{POST}.then(each => each.status, each => each.name)"))
+    assert (ending, len(shop.writes)) == ((200, 2) if is_refuted else ("TypeError", 1))
+
+
 FIRST_TRY = """body => {
     window.controller = new AbortController();
     window.send = signal => fetch('/order', {method: 'POST', body, signal}).then(r => r.text());

@@ -1,7 +1,7 @@
 """Sends a browser page's request through a watched httpx client, and leaves the client as it was.
 
-The request passes the client's `send`, hooks and transport. It skips only the step in which httpx
-stores cookies and logs the URL. Nothing here imports httpx: `library` is the client's own package.
+The request passes the client's hooks and transport. It skips the step in which httpx stores
+cookies and logs the URL. Nothing here imports httpx: `library` is the client's own package.
 """
 
 import inspect
@@ -23,6 +23,13 @@ _MORE_THAN_HTTPCORE_READS = 1024 * 1024
 def transfer_of(request: object) -> "HttpxTransfer | None":
     """None for a request that no page made. A hook may have replaced a request's extensions."""
     return getattr(request, _TRANSFER, None)
+
+
+def may_speak_http2(watcher: Any) -> bool:
+    """Of an httpx client's watcher. We cannot see what a custom transport wraps."""
+    client = watcher._client
+    pools = [getattr(each, "_pool", None) for each in (client._transport, *client._mounts.values())]
+    return any(getattr(pool, "_http2", False) for pool in pools)
 
 
 class HttpxTransfer:
@@ -54,7 +61,10 @@ class HttpxTransfer:
             extensions={"timeout": timeout, "trace": self._trace},
         )
         setattr(outgoing, _TRANSFER, self)
-        self._client.send(outgoing, stream=True, auth=None, follow_redirects=False)
+        # A subclass's `send` may add credentials, or send a copy that we could not follow.
+        self._library.Client.send(
+            self._client, outgoing, stream=True, auth=None, follow_redirects=False
+        )
         response = self._response
         reason = response.extensions.get("reason_phrase", b"")
         return ResponseHead(response.status_code, reason, response.headers.raw)
@@ -106,7 +116,7 @@ class HttpxTransfer:
             self._response.stream.close()
 
     # No read has a timeout, so the only way to end one is to shut its socket down. An HTTP/2
-    # connection is left alone, since other attempts may share it.
+    # connection behind a custom transport is left alone, since other attempts may share it.
 
     def _trace(self, event: str, info: dict[str, Any]) -> None:
         if event == "http11.send_request_headers.started":

@@ -23,6 +23,7 @@ from ._watcher import HttpWatcher, logger
 Headers = list[tuple[bytes, bytes]]
 
 _ABANDONED = Cause(name="AbandonedByThePage")
+_MISDIRECTED = Cause(name="HTTP 421")
 _UNFOLLOWED = Cause(name="RedirectNotFollowed")
 
 
@@ -159,12 +160,20 @@ class Forwarding:
         head = self._transfer.send(self._request)
         if head.status == 407:  # the browser would take it for the relay's own, and send again
             raise PermissionError("the client's proxy, or the site, asks for a proxy's password")
-        if self._hop is not None and self._hop.follows_a_write():
-            self._is_in_body = True
-            if (due := _redirect_of(self._request, head)) is not None:
-                self._is_redirect = True
-                self._forwarder._expect_redirect(self._hop, *due)
+        if self._hop is not None:
+            self._note_head(self._hop, head)
         return head
+
+    def _note_head(self, hop: PageHop, head: ResponseHead) -> None:
+        if not hop.follows_a_write():  # as after `not_processed`, so a repeat may go at once
+            hop.end_answered()
+            return
+        self._is_in_body = True
+        if head.status == 421:  # Chromium sends the request again, and tells the page nothing
+            hop.doubt_with_redirects(_MISDIRECTED)
+        elif (due := _redirect_of(self._request, head)) is not None:
+            self._is_redirect = True
+            self._forwarder._expect_redirect(hop, *due)
 
     def read_body(self) -> Iterator[bytes]:
         """The bytes as the site sent them, still compressed."""

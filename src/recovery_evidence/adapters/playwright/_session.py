@@ -180,6 +180,17 @@ class Session:
         await self.marks.wait()
         self._report(self._kind(closed_by_others), closed=self._closed, reclaimed=reclaimed)
 
+    def close_soon(self) -> None:
+        """For the garbage collector, which runs in any thread. Playwright's loop does the work."""
+
+        def close() -> None:
+            self.stop_listening(None)
+            _tasks.start(self._as_async(self.context).close())
+
+        if self._making is not None:
+            with suppress(RuntimeError):  # the loop has closed, and Playwright with it
+                self._making.get_loop().call_soon_threadsafe(close)
+
     def leave_client(self, error: BaseException | None) -> None:
         """The client's watcher lowers the cleanup facts if a write is still being sent."""
         if self._client_entry is not None:

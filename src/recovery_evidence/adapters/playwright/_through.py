@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 from ..._extras import needs_extra
 from ...recording import Attempt
 from .._http import HttpWatcher
+from .._httpx_transfer import may_speak_http2
 
 if TYPE_CHECKING:
     from ._relay import Relay
@@ -18,6 +19,11 @@ class Through:
                 "through: expected the watcher of a sync httpx client, as "
                 "`adapters.httpx.watch(httpx.Client())` gives, also for an async browser"
             )
+        if may_speak_http2(watcher):
+            raise ValueError(
+                "through: expected a client without `http2`, as the relay cannot cut an HTTP/2 "
+                "stream when its attempt ends, and one silent stream can hold up the others"
+            )
         if manual_marks:
             raise ValueError("manual_marks: with `through`, each write is marked for you")
         for name in ("proxy", "client_certificates"):
@@ -25,7 +31,9 @@ class Through:
                 raise ValueError(f"{name}: with `through`, set this on the httpx client")
         # Only the relay needs h11 and trustme, so a program without `through` runs without them.
         with needs_extra("playwright"):
+            from ._connection import server_tls
             from ._relay import Relay
+        server_tls()  # connections that found no certificate yet would each make their own
         self.watcher = watcher
         self._new_forwarder = new_forwarder
         self._relay_class = Relay

@@ -1,5 +1,6 @@
 """The watchers for Playwright's two APIs."""
 
+import weakref
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from typing import Any, Generic, TypeVar, final, overload
@@ -68,6 +69,10 @@ class _Watcher(Generic[_Context]):
         context: _Context = session.context
         return context
 
+    def _close_forgotten(self, attempt: Attempt, session: Session) -> None:
+        if self._sessions.pop(attempt, None) is session:
+            session.close_soon()
+
 
 # The entries are classes, since `contextlib.contextmanager` assigns to the `__traceback__` of the
 # block's exception, which a frozen dataclass refuses.
@@ -85,6 +90,10 @@ class _Entry:
         self._session = Session(attempt, marks, watcher._browser, _as_async, watcher._through)
 
     def _lend(self, context: Any) -> None:
+        # A signal's exception can skip the exit, and the pages would then run on.
+        self._if_skipped = weakref.finalize(
+            self, self._watcher._close_forgotten, self._attempt, self._session
+        )
         self._session.listen(context)
         self._watcher._sessions[self._attempt] = self._session
         self._attempt.promise_marks()
@@ -92,6 +101,7 @@ class _Entry:
     def _take_back(self, error: BaseException | None) -> None:
         self._session.stop_listening(error if isinstance(error, async_api.Error) else None)
         self._watcher._sessions.pop(self._attempt, None)
+        self._if_skipped.detach()
 
 
 class _SyncEntry(_Entry):
@@ -225,8 +235,8 @@ def watch(
     Raises:
         TypeError: `browser` is no Playwright browser, or `through` is not the watcher of a sync
             httpx client.
-        ValueError: The browser is not Chromium, or `through` comes with `manual_marks`, `proxy` or
-            `client_certificates`. Set the last two on the httpx client.
+        ValueError: The browser is not Chromium, the client has `http2` on, or `through` comes with
+            `manual_marks`, `proxy` or `client_certificates`. Set the last two on the httpx client.
         RuntimeError: This version of Playwright's sync API cannot be given a deadline.
 
     Example:
