@@ -118,6 +118,9 @@ class Handler(BaseHTTPRequestHandler):
                 self.answer(200, HTML, body=self.headers.get("Cookie", "").encode())
             case ["private"] if "Authorization" not in self.headers:
                 self.answer(401, ("WWW-Authenticate", 'Basic realm="shop"'))
+            case ["hints"]:
+                hint = "Sec-CH-Device-Memory"
+                self.answer(200, HTML, ("Accept-CH", hint), ("Critical-CH", hint), body=THANKS)
             case ["gzip"]:
                 self.answer(200, HTML, ("Content-Encoding", "gzip"), body=gzip.compress(THANKS))
             case ["events"]:

@@ -44,6 +44,15 @@ def test_a_site_gets_the_contexts_password_and_never_the_relays(driver, client, 
     assert given == {None, "Basic " + b64encode(b"ann:secret").decode()}
 
 
+@over_tls
+@pytest.mark.parametrize("driver", ["sync"], indirect=True)
+def test_a_page_that_demands_client_hints_loads_with_no_restart(driver, watcher, shop, operation):
+    """Chromium rejected the relay's certificate in about a fifth of those restarts."""
+    with driver.attempt(operation, watcher) as attempt:
+        driver.visit(watcher.context(attempt), "/hints")
+    assert [path for path, _ in shop.reads].count("/hints") == 1
+
+
 @crossed
 def test_a_checkout_may_outlast_the_clients_read_timeout(driver, client, watcher, shop, operation):
     client.timeout = (5, 0.05, 5, 0.05)  # to connect, read, write, and wait for the pool

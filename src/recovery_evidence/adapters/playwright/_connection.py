@@ -28,6 +28,8 @@ _TLS_HANDSHAKE = b"\x16"
 _PAUSE_FOR_NODE_SECONDS = 0.05
 # These describe one connection, so they end at the relay.
 _HOP_BY_HOP = (b"connection", b"keep-alive", b"proxy-authorization", b"proxy-connection")
+# This makes Chromium start a navigation again, and it then often rejects the relay's certificate.
+_RESTARTS_NAVIGATION = b"critical-ch"
 _UPGRADE = (b"Connection", b"Upgrade")
 
 
@@ -151,8 +153,9 @@ class BrowserConnection:
         Once the page has them it may send its next request, which must not look like a repeat of
         an unanswered one.
         """
+        headers = [each for each in head.headers if each[0].lower() != _RESTARTS_NAVIGATION]
         response = h11.Response(
-            status_code=head.status, reason=head.reason, headers=_end_to_end(head.headers)
+            status_code=head.status, reason=head.reason, headers=_end_to_end(headers)
         )
         left = _body_length(response) if has_body else 0
         last: list[h11.Event] = []

@@ -31,9 +31,7 @@ class Through:
                 raise ValueError(f"{name}: with `through`, set this on the httpx client")
         # Only the relay needs h11 and trustme, so a program without `through` runs without them.
         with needs_extra("playwright"):
-            from ._connection import server_tls
             from ._relay import Relay
-        server_tls()  # connections that found no certificate yet would each make their own
         self.watcher = watcher
         self._new_forwarder = new_forwarder
         self._relay_class = Relay
