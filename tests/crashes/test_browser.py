@@ -28,7 +28,7 @@ from tests.support import BEFORE, CLEAN, LEAKY, MAYBE, is_alive, time_limit, wai
 from tests.support.browsers import CRASH, EXIT, KINDS, Driver, Site, race, send
 from tests.support.journals import COMPLETED, QUARANTINED, READY, recover, resolve
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+pytestmark = [pytest.mark.large, pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")]
 
 
 @pytest.fixture
