@@ -4,6 +4,7 @@ import re
 from contextlib import suppress
 
 import pytest
+from botocore.loaders import Loader
 
 from recovery_evidence.adapters._http import is_trusted_token
 from recovery_evidence.adapters.botocore import watch
@@ -56,6 +57,8 @@ def test_botocore_resends_a_call_only_with_a_token_that_its_service_honours(
     service, stack, journal
 ):
     server = stack.enter_context(Provider("commit, reset"))
+    if service not in Loader().list_available_services("service-2"):
+        pytest.skip(f"the installed botocore is older than {service}")
     client = aws_client(
         stack, service, server.url, parameter_validation=False, inject_host_prefix=False
     )
