@@ -5,6 +5,7 @@ from contextlib import suppress
 
 import pytest
 from botocore.loaders import Loader
+from botocore.model import ServiceModel
 
 from recovery_evidence.adapters._http import is_trusted_token
 from recovery_evidence.adapters.botocore import watch
@@ -93,9 +94,6 @@ def test_a_token_is_not_trusted_if_the_models_text_was_stripped():
 @pytest.mark.large
 def test_every_token_in_the_installed_models_is_trusted_or_known_to_do_nothing():
     """If this fails after an upgrade of botocore, read the text that it shows, and list it."""
-    from botocore.loaders import Loader
-    from botocore.model import ServiceModel
-
     loader, surprises, count = Loader(), [], 0
     for service in loader.list_available_services("service-2"):
         model = ServiceModel(loader.load_service_model(service, "service-2"))
