@@ -8,7 +8,7 @@ from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 import attrs
 import pytest
 
-from recovery_evidence import Cause, InterruptionKind
+from recovery_evidence import Cause, InterruptionKind, TerminalCategory
 from recovery_evidence.recording import (
     AttemptRefusedError,
     AttemptSealedError,
@@ -18,7 +18,7 @@ from recovery_evidence.recording import (
     current_attempt,
     manual,
 )
-from recovery_evidence.recording._for_adapters import set_first_cause
+from recovery_evidence.recording._for_adapters import set_category, set_first_cause
 from recovery_evidence.recording._live import owner
 from tests.support import BEFORE, CLEAN, LEAKY, MAYBE, make_evidence
 from tests.support.journals import (
@@ -403,6 +403,12 @@ def test_an_adapter_can_put_a_hidden_failure_first_among_the_causes(run, operati
 
     run(block=block)
     assert cause_names(operation) == ["KeyError", "OSError"][hidden is None :]
+
+
+def test_a_category_from_an_adapter_is_stored_with_the_attempts_end(run, operation):
+    category = next(iter(TerminalCategory))
+    run(block=lambda attempt: set_category(attempt, category))
+    assert operation.history[-1].category is category
 
 
 def test_work_that_outlives_a_completed_attempt_leaves_no_trace_on_it(journal, operation):
