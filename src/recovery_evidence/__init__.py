@@ -8,7 +8,7 @@ and a wrong value is a `ValueError`. Types must match exactly, so `1` is not acc
 nor a list for a tuple.
 """
 
-from ._outcomes import Outcome, TerminalCategory, classify
+from ._outcomes import Interrupted, Outcome, TerminalCategory, classify
 from ._public import publish
 from ._rule import QuarantineReason, RetryDisposition, decide, explain
 from ._values import (
@@ -26,6 +26,7 @@ __all__ = [
     "Cause",
     "CleanupFacts",
     "ExternalEffectDisposition",
+    "Interrupted",
     "InterruptionEvidence",
     "InterruptionKind",
     "Outcome",

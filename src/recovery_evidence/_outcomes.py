@@ -76,6 +76,23 @@ class Outcome(NoSubclasses):
             raise ValueError("evidence: expected it unfinalized and of kind unknown")
 
 
+class Interrupted(Exception):
+    """An exception that carries evidence, for code that has watched something fail.
+
+    A retry loop catches it, and asks `decide` about its `evidence`. Raised in the block of a
+    recorded attempt, it gives the attempt its kind and its causes. There, its effect and its
+    cleanup facts can only count against a retry, and never for one.
+
+    Args:
+        evidence: What was seen.
+    """
+
+    def __init__(self, evidence: InterruptionEvidence) -> None:
+        check_type("evidence", evidence, InterruptionEvidence)
+        super().__init__(evidence)
+        self.evidence = evidence
+
+
 def classify(
     *,
     attempt: AttemptId | None,

@@ -2,6 +2,7 @@
 
 import sys
 
+from .. import Interrupted
 from .._public import publish
 from ._core.model import OperationState
 from ._deferred import DeferredJournal
@@ -11,7 +12,6 @@ from ._errors import (
     AttemptRefusedError,
     AttemptSealedError,
     IntentMismatchError,
-    Interrupted,
     JournalError,
     QuarantinedError,
     StateConflictError,

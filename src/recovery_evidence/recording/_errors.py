@@ -3,7 +3,6 @@
 from typing_extensions import override
 
 from .. import InterruptionEvidence, explain, wire
-from .._checks import check_type
 
 
 class AttemptRefusedError(Exception):
@@ -134,19 +133,3 @@ class JournalError(Exception):
 
     No effect begins after one. It is worth delivering the task again once the journal is back.
     """
-
-
-class Interrupted(Exception):
-    """An exception that carries evidence, for code that has watched something fail.
-
-    Raised in an attempt's block, it gives the attempt its kind and its causes. Its effect and its
-    cleanup facts can only count against a retry, and never for one.
-
-    Args:
-        evidence: What was seen.
-    """
-
-    def __init__(self, evidence: InterruptionEvidence) -> None:
-        check_type("evidence", evidence, InterruptionEvidence)
-        super().__init__(evidence)
-        self.evidence = evidence

@@ -1,7 +1,7 @@
 """Checks and Hypothesis strategies for your own test suite. Needs the `testing` extra."""
 
+from .. import Interrupted
 from .._public import publish
-from ..recording import Interrupted
 from ._at_most_once import check_at_most_once
 from ._decision import check_decision
 from ._real_code import check_http, check_tcp

@@ -8,8 +8,7 @@ from typing import Any
 import attrs
 from typing_extensions import override
 
-from .. import AttemptId, InterruptionEvidence, RetryDisposition, decide, explain
-from ..recording import Interrupted
+from .. import AttemptId, Interrupted, InterruptionEvidence, RetryDisposition, decide, explain
 from ._calling import Caller, Ending
 from ._search import Case, search
 from ._states import all_states, states_with

@@ -6,10 +6,10 @@ from traceback import walk_tb
 from types import TracebackType
 from typing import Any, final
 
-from ... import Cause, ExternalEffectDisposition, InterruptionKind
+from ... import Cause, ExternalEffectDisposition, Interrupted, InterruptionKind
 from .._core import machine
 from .._core.facts import UNCLEAN
-from .._errors import AttemptInProgressError, Interrupted, JournalError, StateConflictError
+from .._errors import AttemptInProgressError, JournalError, StateConflictError
 from .._recorder import Recorder, Source, logger
 from .._threads import run_blocking
 from . import raised

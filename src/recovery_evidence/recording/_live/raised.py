@@ -8,10 +8,10 @@ timeout or a task group may have wrapped it. Both find their way back to the att
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from ... import InterruptionEvidence, InterruptionKind
+from ... import Interrupted, InterruptionEvidence, InterruptionKind
 from ..._bounds import MAX_NESTING
 from .._core.model import Claim
-from .._errors import AttemptRefusedError, Interrupted, JournalError
+from .._errors import AttemptRefusedError, JournalError
 
 Links = tuple[tuple[str, int], ...]  # each attempt's operation and token
 
