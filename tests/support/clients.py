@@ -6,7 +6,9 @@ pool, and `hold` then occupies it.
 
 import asyncio
 import contextvars
+import http.client
 import tempfile
+import urllib.request
 from contextlib import ExitStack
 
 import aiohttp
@@ -233,6 +235,50 @@ class Aiohttp(AsyncClient):
         self.raw.trace_configs.clear()
 
 
+class StatusError(OSError):
+    pass
+
+
+class Urllib3(Client):
+    """It keeps its default retries, which resend a PUT."""
+
+    errors = (urllib3.exceptions.HTTPError, StatusError)
+
+    def __init__(self):
+        super().__init__()
+        self.raw = self.enter_context(urllib3.PoolManager(ssl_context=client_tls()))
+        self.set_header("Authorization", SECRET["Authorization"])
+
+    def send(self, method, url, body=b"s3cret"):
+        options = {"timeout": self.timeout, "redirect": self.follows_redirects}
+        if (status := self.raw.request(method, url, body=body or None, **options).status) >= 300:
+            raise StatusError(status)
+
+
+class Urllib(Client):
+    errors = (OSError, http.client.HTTPException)
+
+    class Redirects(urllib.request.HTTPRedirectHandler):
+        def redirect_request(self, *arguments):
+            return super().redirect_request(*arguments) if self.client.follows_redirects else None
+
+    def __init__(self):
+        super().__init__()
+        self.headers, redirects = dict(SECRET), self.Redirects()
+        redirects.client = self
+        tls = urllib.request.HTTPSHandler(context=client_tls())
+        self.raw = urllib.request.build_opener(urllib.request.ProxyHandler({}), tls, redirects)
+
+    def set_header(self, name, value):
+        self.headers[name] = value
+
+    def send(self, method, url, body=b"s3cret"):
+        request = urllib.request.Request(url, body or None, self.headers, method=method)
+        with self.raw.open(request, timeout=self.timeout) as response:
+            response.read()
+
+
+# Those that have an adapter's `watch`.
 CLIENTS = {
     "httpx": Httpx,
     "async httpx": AsyncHttpx,
@@ -241,3 +287,4 @@ CLIENTS = {
     "requests": Requests,
     "aiohttp": Aiohttp,
 }
+ALL_CLIENTS = CLIENTS | {"urllib3": Urllib3, "urllib": Urllib}

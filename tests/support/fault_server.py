@@ -1,6 +1,8 @@
 """Loopback servers that misbehave on a script, and count what they commit."""
 
 import collections
+import contextvars
+import re
 import select
 import socket
 import ssl
@@ -26,7 +28,7 @@ def authority():
 @cache
 def server_tls():
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    authority().issue_cert(HOST).configure_cert(context)
+    authority().issue_cert(HOST, "localhost").configure_cert(context)
     return context
 
 
@@ -52,7 +54,8 @@ class Listener:
         if not self.opened and not self.closed.is_set():
             self.opened = True
             self.socket.listen(256)
-            threading.Thread(target=self.accept, daemon=True).start()
+            # A test may open it inside an attempt, which must not take the thread for its own.
+            contextvars.Context().run(threading.Thread(target=self.accept, daemon=True).start)
         return self
 
     def refuse(self):
@@ -116,12 +119,14 @@ def answer(connection, status, *headers, body=b"ok", length=None):
 class FaultServer(Listener):
     """Each POST or PUT meets the next fault; after the last, it commits and answers 200.
 
-    A fault named "commit, ..." commits first. A GET is harmless.
+    A fault named "commit, ..." commits first. A GET is harmless, and a path such as "/503" names
+    its status, unless `read_statuses` has one for it.
     """
 
     def __init__(self, *faults, tls=False):
         super().__init__()
         self.faults = collections.deque(faults)
+        self.read_statuses = collections.deque()
         self.committed = []
         self.seen = []
         self.dead = Listener()
@@ -164,6 +169,10 @@ class FaultServer(Listener):
         self.seen.append((method, path))
         if method == "GET":
             status = {"/busy": 429, "/locked": 409, "/broken": 502, "/loop": 302}.get(path, 200)
+            if self.read_statuses:
+                status = self.read_statuses.popleft()
+            elif re.fullmatch(r"/[2-5]\d\d", path):
+                status = int(path[1:])
             location = ["Location: /loop"] * (status == 302)
             answer(connection, status, *location, length=9 * (path == "/hold"))
             return True
@@ -213,6 +222,10 @@ class FaultServer(Listener):
             case "401 and gone":
                 self.refuse()
                 return answer(connection, 401, "Connection: close")
+            case redirect if " to /" in redirect:
+                answer(connection, redirect[:3], f"Location: {redirect.partition(' to ')[2]}")
+            case "close":
+                return False
             case status:
                 answer(connection, int(status))
         return True

@@ -12,13 +12,11 @@ are `find_order` and `void_reference`. A "killed" fault sends SIGKILL to the pro
 """
 
 import collections
-import http.client
 import json
 import os
 import signal
 import socket
 import threading
-from contextlib import closing
 from urllib.parse import urlsplit
 
 from recovery_evidence.recording import Found
@@ -72,11 +70,13 @@ def receipt_of(order):
 
 
 def _ask(url, path, **fields):
-    """No watcher sees these calls."""
-    connection = http.client.HTTPConnection(urlsplit(url).netloc, timeout=PATIENT_SECONDS)
-    with closing(connection):
-        connection.request("POST", path, json.dumps(fields))
-        return json.load(connection.getresponse())
+    """It uses a bare socket, so that no attempt sees these calls."""
+    address, body = urlsplit(url), json.dumps(fields)
+    with socket.create_connection((address.hostname, address.port), PATIENT_SECONDS) as connection:
+        head = f"POST {path} HTTP/1.1\r\nContent-Length: {len(body)}\r\n\r\n"
+        connection.sendall((head + body).encode())
+        with connection.makefile("rb") as stream:
+            return json.loads(stream.read().partition(b"\r\n\r\n")[2])
 
 
 class _Resetter(Listener):

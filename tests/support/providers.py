@@ -57,7 +57,8 @@ def reply(status, body, *headers, commits):
 def succeed(connection, headers):
     is_s3 = "/s3/" in headers.get("authorization", "")
     body = b"<Result/>" if is_s3 else SUCCESS
-    answer(connection, 200, JSON, f"x-amz-crc32: {zlib.crc32(body)}", body=body)
+    vendors = (f"x-amz-crc32: {zlib.crc32(body)}", "X-Elastic-Product: Elasticsearch")
+    answer(connection, 200, JSON, *vendors, body=body)
     return True
 
 
