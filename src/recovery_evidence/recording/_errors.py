@@ -3,6 +3,7 @@
 from typing_extensions import override
 
 from .. import InterruptionEvidence, explain, wire
+from ._core.model import Receipt, ReceiptForm
 
 
 class AttemptRefusedError(Exception):
@@ -86,10 +87,16 @@ class AlreadyCompletedError(AttemptRefusedError):
         receipt: The text that was stored for the effect, or None.
     """
 
+    _receipt_form: ReceiptForm = "unknown"
+
     def __init__(self, operation: str, receipt: str | None) -> None:
         self.args = (operation, receipt)
         self.operation = operation
         self.receipt = receipt
+
+    @property
+    def _stored_receipt(self) -> Receipt | None:
+        return None if self.receipt is None else Receipt(self.receipt, self._receipt_form)
 
     @override
     def __str__(self) -> str:

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from datetime import timedelta
-from typing import Any, final
+from functools import partial
+from typing import final
 
 from .. import CleanupFacts, InterruptionEvidence, InterruptionKind
 from .._bounds import MAX_ATTEMPTS, MAX_NAME_CHARS, MAX_RECEIPT_CHARS, MAX_TEXT_CHARS
 from .._checks import check_int, check_text, check_type
 from ._core import machine
-from ._core.model import OperationState, Record, Step, Stored
+from ._core.model import OperationState, Receipt, Record, Step, Stored
 from ._errors import StateConflictError
 from ._history import AttemptRecord, history
 from ._live.attempt import Watcher
@@ -37,12 +38,6 @@ class Operation:
         self._intent = intent
         self._amendable = amendable
 
-    def __setstate__(self, state: tuple[None, dict[str, Any]]) -> None:
-        _, slots = state  # pickles of release 0.2 call the source `_recorder`, and cannot amend
-        source = slots.get("_source") or slots["_recorder"]
-        amendable = slots.get("_amendable", False)
-        Operation.__init__(self, source, slots["_name"], slots["_intent"], amendable)
-
     def __repr__(self) -> str:
         return f"<Operation {self._name!r}>"
 
@@ -59,7 +54,7 @@ class Operation:
     @property
     def receipt(self) -> str | None:
         """The text that was stored for its effect, or None."""
-        return self._source.current().read(self._name).record.receipt
+        return self._source.current().read(self._name).record.receipt_text
 
     @property
     def evidence(self) -> InterruptionEvidence | None:
@@ -138,8 +133,8 @@ class Operation:
         """End an expired lease, and ask the outside system about a quarantine. It runs no work.
 
         Both hooks get the operation's `Snapshot`. If this handle was made with an intent, they are
-        asked only while the operation has that intent. Their answer is dropped if the operation
-        changes meanwhile.
+        asked only while the operation has that intent. If the operation was stored without one,
+        `find` alone is asked. Their answer is dropped if the operation changes meanwhile.
 
         Args:
             find: Answers `Found(receipt)` if the effect happened, which completes the operation,
@@ -167,14 +162,11 @@ class Operation:
             <OperationState.COMPLETED: 'completed'>
         """
         check_hooks(find, void)
-        question = Question(self._name, self._is_mine, find, void, _as_receipt)
+        # A handle that names no intent speaks for every one, as an operator's does.
+        is_for_any = self._intent is None and not self._amendable
+        question = Question(self._name, self._intent, find, void, _as_receipt, is_for_any)
         asking = reconcile(self._source.current(), question, blocking=True)
         return run_blocking(asking).stored.record.state
-
-    def _is_mine(self, record: Record) -> bool:
-        """A handle that names no intent speaks for every one, as an operator's does."""
-        is_for_any = self._intent is None and not self._amendable
-        return is_for_any or machine.has_intent(record, self._intent)
 
     def recover(
         self,
@@ -248,8 +240,16 @@ class Operation:
             check_text("receipt", receipt, MAX_RECEIPT_CHARS)
             if not committed:
                 raise ValueError("receipt: expected none for an effect that was not committed")
-        finding = (attempt, committed, note, cleanup, receipt)
-        return self._take(lambda record: machine.resolve(record, self._name, *finding), revision)
+        step = partial(
+            machine.resolve,
+            name=self._name,
+            number=attempt,
+            committed=committed,
+            note=note,
+            cleanup=cleanup,
+            receipt=receipt,
+        )
+        return self._take(step, revision)
 
     def correct_receipt(self, text: str, *, note: str, revision: str | None = None) -> None:
         """Replace the receipt of a completed operation. It stays completed.
@@ -307,7 +307,8 @@ class Operation:
         return after.record.state
 
 
-def _as_receipt(value: str | None) -> str | None:
-    if value is not None:
-        check_text("the receipt that find answered", value, MAX_RECEIPT_CHARS)
-    return value
+def _as_receipt(value: str | None) -> Receipt | None:
+    if value is None:
+        return None
+    check_text("the receipt that find answered", value, MAX_RECEIPT_CHARS)
+    return Receipt(value)

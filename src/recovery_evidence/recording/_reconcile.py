@@ -10,7 +10,7 @@ from .._checks import wrong_type
 from . import _threads
 from ._context import Lookup
 from ._core import machine
-from ._core.model import OperationState, Record, Step, Stored
+from ._core.model import Hold, OperationState, Receipt, Record, Step, Stored
 from ._live.raised import asks_to_stop
 from ._recorder import Recorder, logger
 from ._snapshot import Found, Snapshot, snapshot_of
@@ -22,11 +22,23 @@ class Question(NamedTuple):
     """Who asks about an operation, and how."""
 
     name: str
-    is_mine: Callable[[Record], bool]
-    """Whether the hooks can speak for this record. Those of card A know nothing of card B."""
+    intent: str | None
+    """That of the call whose arguments the hooks have. Those of card A know nothing of card B."""
     find: Hook | None
     void: Hook | None
-    as_receipt: Callable[[Any], str | None]
+    as_receipt: Callable[[Any], Receipt | None]
+    is_for_any_intent: bool = False
+
+    def may_find(self, record: Record) -> bool:
+        return self.is_for_any_intent or machine.accepts(record, self.intent)
+
+    def may_void(self, record: Record) -> bool:
+        """An attempt without an intent may have charged card A, while these hooks look for card B.
+
+        They would find nothing, and after a void that would free the operation.
+        """
+        is_same = self.is_for_any_intent or machine.has_intent(record, self.intent)
+        return self.void is not None and is_same and machine.may_void(record)
 
 
 class Reconciled(NamedTuple):
@@ -51,17 +63,21 @@ async def reconcile(recorder: Recorder, question: Question, blocking: bool) -> R
     seen: Stored = await call(partial(_prepare, recorder, question))
     record = seen.record
     is_held = record.state is OperationState.QUARANTINED and record.claim is not None
-    if find is None or not is_held or not question.is_mine(record):
+    if find is None or not is_held or not question.may_find(record):
         return Reconciled(seen)
 
-    void = void if machine.may_void(record) else None
+    if void is not None and not question.may_void(record):
+        logger.warning("void is not asked about operation %r: %s", name, _why_no_void(record))
+        void = None
     voided, found = await _void_and_find(void, find, snapshot_of(name, seen), blocking)
     receipt = None if found is None else question.as_receipt(found.value)
 
     def take_answer(stored: Stored) -> Step:
         if stored.revision != seen.revision:  # the answer is about an operation that has moved on
             return stored.record, None
-        return machine.take_answer(stored.record, found is not None, receipt, voided)
+        return machine.take_answer(
+            stored.record, found=found is not None, receipt=receipt, voided=voided
+        )
 
     after, event = await call(partial(recorder.take, name, take_answer, seen))
     return Reconciled(
@@ -74,7 +90,7 @@ async def find_result(recorder: Recorder, question: Question, blocking: bool) ->
     if question.find is None:
         return None
     seen = await _threads.call(recorder.threads, blocking, partial(recorder.read, question.name))
-    if seen.record.state is not OperationState.COMPLETED or not question.is_mine(seen.record):
+    if seen.record.state is not OperationState.COMPLETED or not question.may_find(seen.record):
         return None
     return await _find(question.find, snapshot_of(question.name, seen), blocking)
 
@@ -86,16 +102,22 @@ def _prepare(recorder: Recorder, question: Question) -> Stored:
     if stored.record.has_own_receipt:
         stored, _ = take(lambda seen: machine.complete_by_receipt(seen.record))
 
-    def will_void(record: Record) -> bool:
-        return question.void is not None and machine.may_void(record) and question.is_mine(record)
-
     def announce_void(seen: Stored) -> Step:
-        return machine.announce_void(seen.record) if will_void(seen.record) else (seen.record, None)
+        record = seen.record
+        return machine.announce_void(record) if question.may_void(record) else (record, None)
 
-    if will_void(stored.record) and stored.record.held_by != "end":
+    if question.may_void(stored.record) and stored.record.held_by is not Hold.END:
         # Another reconciler may have taken this step just now, and it has to be on disk first.
         stored, _ = take(announce_void, stored, confirm=True)
     return stored
+
+
+def _why_no_void(record: Record) -> str:
+    if record.never_read_reference:
+        return "its attempt never read its reference, so no reference was sent"
+    if machine.may_void(record):
+        return "its attempt was stored without an intent, and may have had other arguments"
+    return "an effect may have begun that did not carry its attempt's reference"
 
 
 async def _void_and_find(

@@ -4,6 +4,7 @@ import logging
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import takewhile
 from typing import Protocol, cast
 
 from .. import explain
@@ -14,7 +15,6 @@ from ._core.model import Event, OperationState, Record, Step, Stored, StoredEven
 from ._core.syncing import must_sync
 from ._errors import AttemptRefusedError, StateConflictError
 from ._snapshot import Snapshot, snapshot_of
-from ._stores.memory import MemoryStore
 from ._stores.protocol import OPEN_MODES, DurableStore, Entry, Mode, Standing, Store
 from ._threads import Threads, on_event_loop
 
@@ -131,14 +131,7 @@ class Recorder:
 
     def scan(self, state: OperationState | None, prefix: str) -> Iterator[tuple[str, str | None]]:
         """Each name with this prefix, and its intent."""
-        if not prefix or isinstance(self._store, MemoryStore):
-            yield from (each for each in self._store.scan(state) if each[0].startswith(prefix))
-            return
-        for page in self.pages(state, prefix):  # this skips the names that sort before it
-            for name, stored, _ in page:
-                if not name.startswith(prefix):
-                    return
-                yield name, stored.record.claim.intent if stored.record.claim else None
+        return takewhile(lambda each: each[0].startswith(prefix), self._store.scan(state, prefix))
 
     def counts(self) -> dict[OperationState, int]:
         return dict.fromkeys(OperationState, 0) | self._store.counts()

@@ -70,7 +70,7 @@ def snapshot_of(name: str, stored: Stored) -> Snapshot:
         attempt=claim.attempt_id() if claim else None,
         reference=claim.reference() if claim else None,
         marked=record.marked,
-        receipt=record.receipt,
+        receipt=record.receipt_text,
         evidence=record.evidence,
         host=claim.host if claim else None,
         pid=claim.pid if claim else None,

@@ -9,7 +9,8 @@ Ground rules:
 - A provider may accept a request now and commit it later, and `void` may cancel it in between. So
   once `void` is about to be asked, neither that owner's success nor its receipt proves a commit.
 - Time only chooses when to fence. The steps that need it are handed the attempt's age.
-- A receipt belongs to the intent that it was made for.
+- A receipt belongs to the intent that it was made for. An operation without an intent accepts a
+  call with any, but only hooks that have the operation's own intent may void its reference.
 - COMPLETED and WITHDRAWN are final.
 """
 
@@ -36,7 +37,7 @@ from .._errors import (
     WithdrawnError,
 )
 from .facts import NO_FACTS, UNFINALIZED, intersect
-from .model import Claim, Ending, Event, OperationState, Record, Step
+from .model import Claim, Ending, Event, Hold, OperationState, Receipt, Record, Step
 
 _NOTHING_KNOWN = InterruptionEvidence(
     kind=InterruptionKind.UNKNOWN,
@@ -46,46 +47,45 @@ _NOTHING_KNOWN = InterruptionEvidence(
 _STARTED, _MARKED = Event("started"), Event("marked")
 
 # What an unknown name reads as: normally, and while a restored journal awaits its release.
-NEW = Record(OperationState.READY)
-MAYBE_LOST = Record(OperationState.QUARANTINED, evidence=_NOTHING_KNOWN)
+NEW = Record(state=OperationState.READY)
+MAYBE_LOST = Record(state=OperationState.QUARANTINED, evidence=_NOTHING_KNOWN)
 
 
 # The owner's steps.
 
 
-def start(record: Record, first: Claim, age_seconds: float, amendable: bool = False) -> Step:
+def start(record: Record, first: Claim, age_seconds: float, *, amendable: bool = False) -> Step:
     """Claim the next attempt. `first` is the claim as it would be on a new name.
 
     If the last attempt's lease is over, this step only expires it, and the caller asks again.
     """
     last, name = record.claim, first.operation
-    is_ready, is_same = record.state is OperationState.READY, has_intent(record, first.intent)
-    if not is_ready and (is_same or amendable):
+    is_ready, is_accepted = record.state is OperationState.READY, accepts(record, first.intent)
+    if not is_ready and (is_accepted or amendable):
         after, event = expire(record, age_seconds)
         if event is not None:
             return after, event
-    if not (is_same or (is_ready and amendable)):
+    if not (is_accepted or (is_ready and amendable)):
         hint = "; it is ready, so `amendable=True` would accept the new one" if is_ready else ""
         raise IntentMismatchError(f"operation {name!r} is known with another intent{hint}", name)
     if not is_ready:
         raise refusal(record, name, age_seconds)
     if last is None:
-        return Record(OperationState.RUNNING, first), _STARTED
+        return Record(state=OperationState.RUNNING, claim=first), _STARTED
     if last.number >= MAX_ATTEMPTS:
         raise AttemptRefusedError(f"operation {name!r} has used all {MAX_ATTEMPTS} attempts", name)
-    claim = first._replace(number=last.number + 1)
-    after = Record(OperationState.RUNNING, claim, was_amended=record.was_amended or not is_same)
+    after = Record(state=OperationState.RUNNING, claim=evolve(first, number=last.number + 1))
     return _with_voids(after, record), _STARTED
 
 
-def mark(record: Record, claim: Claim, voidable: bool) -> Step:
+def mark(record: Record, claim: Claim, *, voidable: bool) -> Step:
     """The owner asks to begin an effect. `voidable` says that it can carry the reference."""
     if not holds(record, claim):
         raise fenced(claim)
     if not record.marked:
-        return record._replace(marked=True, voidable=voidable), _MARKED
+        return evolve(record, marked=True, voidable=voidable), _MARKED
     if record.voidable and not voidable:
-        return record._replace(voidable=False), _MARKED
+        return evolve(record, voidable=False), _MARKED
     return record, None
 
 
@@ -98,45 +98,45 @@ def count_mark(record: Record, claim: Claim) -> Step:
 
 def set_receipt(record: Record, claim: Claim, text: str | None) -> Step:
     """The effect happened. There is no text if it was refused, or is an inner attempt's."""
+    receipt = None if text is None else Receipt(text)
     if not holds(record, claim):
-        return _late(record, Event("late_receipt", text, late=claim), _NOTHING_KNOWN)
-    after = record._replace(marked=True, known_committed=True, voidable=False)
-    if text is not None:
-        after = after._replace(receipt=text, has_own_receipt=True)
+        return _late_commit(record, Event("late_receipt", text, late=claim), receipt)
+    after = evolve(record, marked=True, known_committed=True, voidable=False)
+    if receipt is not None:
+        after = evolve(after, receipt=receipt, has_own_receipt=True)
     return after, Event("receipt", text)
 
 
 def lower_facts(record: Record, claim: Claim, facts: CleanupFacts) -> Step:
     """An owner with a lease takes back a part of its promise."""
     if not (holds(record, claim) or _awaits_end(record, claim)):
-        news = _evidence(claim, InterruptionKind.UNKNOWN, False, facts)
+        news = _evidence(claim, InterruptionKind.UNKNOWN, facts, marked=False)
         return _late(record, Event("cleanup_failed", late=claim), news)
     facts = intersect(record.promised_facts, facts)
     if facts == record.promised_facts:
         return record, None
-    return record._replace(promised_facts=facts), Event("cleanup_failed")
+    return evolve(record, promised_facts=facts), Event("cleanup_failed")
 
 
 def end(record: Record, claim: Claim, ending: Ending) -> Step:
     """The owner's block is over. Only the owner knows whether its marks were refuted."""
     if overrules(record, claim, ending):
-        ending = ending._replace(raised=True, kind=InterruptionKind.TIMEOUT)
+        ending = evolve(ending, raised=True, kind=InterruptionKind.TIMEOUT)
     is_holder = holds(record, claim)
     if not (is_holder or _awaits_end(record, claim)):
         return _end_late(record, claim, ending)
-    # The record may also know of a receipt that a forked child stored.
-    acted = ending.mark_stands or (record.known_committed and not ending.doubted)
+    # A forked child may have stored a receipt, of which only the record knows.
+    acted = ending.mark_stands or (record.known_committed and not ending.unmarked_effect)
     if not ending.raised and (acted or (ending.returned and is_holder)):
-        receipt = record.receipt if ending.result is None else ending.result
-        after = Record(OperationState.COMPLETED, claim, record.marked, True, receipt)
-        return _with_voids(after, record), Event("completed", category=ending.category)
-    evidence = _evidence(claim, ending.kind, acted or ending.doubted, ending.cleanup, ending.causes)
+        return _completed(record, ending.result), Event("completed", category=ending.category)
+    marked = acted or ending.unmarked_effect
+    evidence = _evidence(claim, ending.kind, ending.cleanup, ending.causes, marked=marked)
     if not ending.raised and _is_safe(evidence):
-        after = Record(OperationState.READY, claim, record.marked, was_amended=record.was_amended)
+        after = Record(state=OperationState.READY, claim=claim, marked=record.marked)
         return _with_voids(after, record), Event("ended_without_effect", category=ending.category)
-    after = _settle(record, evidence)
+    after = evolve(_settle(record, evidence), never_read_reference=ending.never_read_reference)
     if after.state is OperationState.QUARANTINED:
-        after = after._replace(held_by="end", voidable=record.voidable and ending.voidable)
+        after = evolve(after, held_by=Hold.END, voidable=record.voidable and ending.voidable)
     return after, Event("interrupted", evidence=evidence, category=ending.category)
 
 
@@ -147,13 +147,14 @@ def overrules(record: Record, claim: Claim, ending: Ending) -> bool:
 
 def _end_late(record: Record, claim: Claim, ending: Ending) -> Step:
     if ending.mark_stands and not ending.raised:
-        event = Event("late_success", ending.result, late=claim, category=ending.category)
-        return _late(record, event, _NOTHING_KNOWN)
+        text = None if ending.result is None else ending.result.text
+        event = Event("late_success", text, late=claim, category=ending.category)
+        return _late_commit(record, event, ending.result)
     was_voided = ending.voidable and claim.token in record.voided_tokens
-    marked = ending.doubted or (ending.mark_stands and not was_voided)
-    news = _evidence(claim, ending.kind, marked, ending.cleanup, ending.causes)
-    idle = not ending.raised and _is_safe(news)
-    event = Event("late_end", None, None if idle else news, claim, ending.category)
+    marked = ending.unmarked_effect or (ending.mark_stands and not was_voided)
+    news = _evidence(claim, ending.kind, ending.cleanup, ending.causes, marked=marked)
+    evidence = news if ending.raised or not _is_safe(news) else None
+    event = Event("late_end", evidence=evidence, late=claim, category=ending.category)
     return _late(record, event, news)
 
 
@@ -162,7 +163,7 @@ def add_cause(record: Record, token: int, cause: Cause) -> Step:
     if record.claim is None or record.claim.token != token or record.evidence is None:
         return record, None
     evidence = evolve(record.evidence, causes=(*record.evidence.causes, cause)[:MAX_CAUSES])
-    return record._replace(evidence=evidence), Event("hook_failed", evidence=evidence)
+    return evolve(record, evidence=evidence), Event("hook_failed", evidence=evidence)
 
 
 # The ways out that need no person.
@@ -177,49 +178,49 @@ def expire(record: Record, age_seconds: float) -> Step:
         return record, None
     # The lease's promise ends at the mark: from then on, the owner may be about to send.
     cleanup = NO_FACTS if record.marked else record.promised_facts
-    evidence = _evidence(claim, InterruptionKind.TIMEOUT, record.marked, cleanup)
+    evidence = _evidence(claim, InterruptionKind.TIMEOUT, cleanup, marked=record.marked)
     after = _settle(record, evidence)
     if after.state is OperationState.QUARANTINED:
-        after = after._replace(held_by="expiry", voidable=record.voidable)
+        after = evolve(after, held_by=Hold.EXPIRY, voidable=record.voidable)
     return after, Event("expired", evidence=evidence)
 
 
 def complete_by_receipt(record: Record) -> Step:
     """A quarantined attempt that stored its own receipt needs no lookup."""
-    is_held = record.state is OperationState.QUARANTINED
-    if not (is_held and record.has_own_receipt) or _may_be_void(record, record.claim):
+    if not (record.state is OperationState.QUARANTINED and record.has_own_receipt):
         return record, None
-    return _committed(record, "the attempt stored its receipt", None, None)
+    return _committed(record, "the attempt stored its receipt")
 
 
 def may_void(record: Record) -> bool:
-    """Whether voiding the latest reference would cover every effect that is in doubt."""
+    """Whether voiding the latest reference would cover every effect that may have begun."""
     return record.state is OperationState.QUARANTINED and record.voidable
 
 
 def announce_void(record: Record) -> Step:
     """`void` is about to be asked about an expired owner, which may still be at work."""
-    if not (may_void(record) and record.held_by == "expiry"):
+    if not (may_void(record) and record.held_by is Hold.EXPIRY):
         return record, None
     assert record.claim is not None
     tokens = _remember(record.suspect_tokens, record.claim)
-    return record._replace(held_by=None, suspect_tokens=tokens), Event("void_announced")
+    after = evolve(record, held_by=Hold.ANNOUNCED_VOID, suspect_tokens=tokens)
+    return after, Event("void_announced")
 
 
-def take_answer(record: Record, found: bool, receipt: str | None, voided: bool) -> Step:
+def take_answer(record: Record, *, found: bool, receipt: Receipt | None, voided: bool) -> Step:
     """The outside system was asked about this very record: first to void, and then to find."""
     if found:
-        return _committed(record, "a lookup found it", None, receipt)
+        return _committed(record, "a lookup found it", receipt=receipt)
     if not (voided and may_void(record)):  # the request may still be on its way
         return record, None
     cleanup = None
-    if record.held_by != "end":
+    if record.held_by is not Hold.END:
         # The owner may be alive, but what it sends is void, so its lease's promise holds again.
         assert record.claim is not None
         cleanup = record.promised_facts
         suspects = tuple(each for each in record.suspect_tokens if each != record.claim.token)
         tokens = _remember(record.voided_tokens, record.claim)
-        record = record._replace(voided_tokens=tokens, suspect_tokens=suspects)
+        record = evolve(record, voided_tokens=tokens, suspect_tokens=suspects)
     return _not_committed(record, "its reference is void, and a lookup found nothing", cleanup)
 
 
@@ -232,7 +233,7 @@ def recover(
     claim = _expect(record, name, OperationState.RUNNING, number)
     if kind is InterruptionKind.UNKNOWN:
         cleanup = intersect(cleanup, UNFINALIZED)
-    evidence = _evidence(claim, kind, record.marked, cleanup)
+    evidence = _evidence(claim, kind, cleanup, marked=record.marked)
     return _settle(record, evidence), Event("recovered", note, evidence)
 
 
@@ -240,6 +241,7 @@ def resolve(
     record: Record,
     name: str,
     number: int,
+    *,
     committed: bool,
     note: str,
     cleanup: CleanupFacts | None,
@@ -247,18 +249,18 @@ def resolve(
 ) -> Step:
     _expect(record, name, OperationState.QUARANTINED, number)
     if committed:
-        return _committed(record, note, cleanup, receipt)
-    if is_known_committed(record):
+        return _committed(record, note, cleanup, None if receipt is None else Receipt(receipt))
+    if record.known_committed:
         raise StateConflictError(f"operation {name!r} has a receipt or a success: it committed")
-    record = record._replace(known_committed=False, has_own_receipt=False, receipt=None)
-    return _not_committed(record, note, cleanup)
+    return _not_committed(evolve(record, receipt=None), note, cleanup)
 
 
 def correct_receipt(record: Record, name: str, text: str, note: str) -> Step:
     if record.state is not OperationState.COMPLETED:
         raise StateConflictError(f"operation {name!r} is {record.state.value}, not completed")
-    old = "there was no receipt" if record.receipt is None else f"the receipt was: {record.receipt}"
-    return record._replace(receipt=text), Event("receipt_corrected", f"{note} ({old})")
+    old = record.receipt_text
+    before = "there was no receipt" if old is None else f"the receipt was: {old}"
+    return evolve(record, receipt=Receipt(text)), Event("receipt_corrected", f"{note} ({before})")
 
 
 def withdraw(record: Record, name: str) -> Step:
@@ -266,8 +268,7 @@ def withdraw(record: Record, name: str) -> Step:
         raise StateConflictError(f"operation {name!r} is completed, and cannot be withdrawn")
     if record.state is OperationState.WITHDRAWN:
         return record, None
-    after = record._replace(state=OperationState.WITHDRAWN, held_by=None, was_amended=False)
-    return after, Event("withdrawn")
+    return evolve(record, state=OperationState.WITHDRAWN, held_by=None), Event("withdrawn")
 
 
 def restore(record: Record) -> Step:
@@ -286,14 +287,20 @@ def holds(record: Record, claim: Claim) -> bool:
 
 
 def has_intent(record: Record, intent: str | None) -> bool:
-    """An operation without an attempt has no intent yet, and takes any."""
-    return record.claim is None or record.claim.intent == intent
+    """Whether the latest attempt is known to have had this intent."""
+    return record.claim is not None and record.claim.intent == intent
+
+
+def accepts(record: Record, intent: str | None) -> bool:
+    """Whether a call with this intent may run the operation, look for it, or have its result.
+
+    An operation that was stored without an intent accepts any, so that a program can add one.
+    """
+    return record.claim is None or record.claim.intent in (None, intent)
 
 
 def is_known_committed(record: Record) -> bool:
-    """An owner of release 0.2 stores its success as a commit even after a void."""
-    is_doubted = _may_be_void(record, record.claim) and not record.has_earlier_commit
-    return record.known_committed and not is_doubted
+    return record.known_committed
 
 
 def fenced(claim: Claim) -> AttemptSealedError:
@@ -307,12 +314,11 @@ def is_latest(record: Record, claim: Claim) -> bool:
 
 def _awaits_end(record: Record, claim: Claim) -> bool:
     """Whether this owner's expiry is all that holds the operation."""
-    is_announced = may_void(record) and record.held_by is None
-    return (record.held_by == "expiry" or is_announced) and is_latest(record, claim)
+    return record.held_by in (Hold.EXPIRY, Hold.ANNOUNCED_VOID) and is_latest(record, claim)
 
 
-def _may_be_void(record: Record, claim: Claim | None) -> bool:
-    return claim is not None and claim.token in record.suspect_tokens + record.voided_tokens
+def _may_be_void(record: Record, claim: Claim) -> bool:
+    return claim.token in record.suspect_tokens + record.voided_tokens
 
 
 def _remember(tokens: tuple[int, ...], claim: Claim) -> tuple[int, ...]:
@@ -323,7 +329,7 @@ def _with_voids(after: Record, before: Record) -> Record:
     """An expired owner can wake up at any later time, so each new record keeps these tokens."""
     if not (before.voided_tokens or before.suspect_tokens):
         return after
-    return after._replace(voided_tokens=before.voided_tokens, suspect_tokens=before.suspect_tokens)
+    return evolve(after, voided_tokens=before.voided_tokens, suspect_tokens=before.suspect_tokens)
 
 
 def _is_safe(evidence: InterruptionEvidence) -> bool:
@@ -333,27 +339,58 @@ def _is_safe(evidence: InterruptionEvidence) -> bool:
 def _settle(record: Record, evidence: InterruptionEvidence) -> Record:
     """Ask the rule. No void frees this quarantine, unless the calling step then allows it."""
     state = OperationState.READY if _is_safe(evidence) else OperationState.QUARANTINED
-    return record._replace(state=state, evidence=evidence, held_by=None, voidable=False)
+    return evolve(record, state=state, evidence=evidence, held_by=None, voidable=False)
+
+
+def _completed(
+    record: Record, receipt: Receipt | None, evidence: InterruptionEvidence | None = None
+) -> Record:
+    after = Record(
+        state=OperationState.COMPLETED,
+        claim=record.claim,
+        marked=record.marked,
+        known_committed=True,
+        receipt=receipt or record.receipt,
+        evidence=evidence,
+    )
+    return _with_voids(after, record)
 
 
 def _committed(
-    record: Record, note: str, cleanup: CleanupFacts | None, receipt: str | None
+    record: Record, note: str, cleanup: CleanupFacts | None = None, receipt: Receipt | None = None
 ) -> Step:
-    evidence = _finding(record, True, cleanup)
-    receipt = record.receipt if receipt is None else receipt
-    after = Record(OperationState.COMPLETED, record.claim, record.marked, True, receipt, evidence)
-    return _with_voids(after, record), Event("resolved_committed", note, evidence)
+    evidence = _finding(record, cleanup, committed=True)
+    return _completed(record, receipt, evidence), Event("resolved_committed", note, evidence)
 
 
 def _not_committed(record: Record, note: str, cleanup: CleanupFacts | None) -> Step:
-    evidence = _finding(record, False, cleanup)
+    evidence = _finding(record, cleanup, committed=False)
     return _settle(record, evidence), Event("resolved_not_committed", note, evidence)
 
 
-def _finding(record: Record, committed: bool, cleanup: CleanupFacts | None) -> InterruptionEvidence:
+def _finding(
+    record: Record, cleanup: CleanupFacts | None, *, committed: bool
+) -> InterruptionEvidence:
     assert record.claim is not None
     known = record.evidence or _NOTHING_KNOWN
-    return _evidence(record.claim, known.kind, committed, cleanup or known.cleanup, known.causes)
+    cleanup = cleanup or known.cleanup
+    return _evidence(record.claim, known.kind, cleanup, known.causes, marked=committed)
+
+
+def _late_commit(record: Record, event: Event, receipt: Receipt | None) -> Step:
+    """A fenced owner reports a success or a receipt."""
+    owner = event.late
+    assert owner is not None
+    after, _ = _late(record, event, _NOTHING_KNOWN)
+    if record.state is OperationState.COMPLETED or _may_be_void(record, owner):
+        return after, event
+    is_own = receipt is not None and is_latest(after, owner)
+    # The first receipt stays. But an owner with a lease may be only slow, and may replace its own.
+    replaces = record.receipt is None or (is_own and owner.lease_seconds is not None)
+    if replaces and has_intent(after, owner.intent):
+        after = evolve(after, receipt=receipt)
+    after = evolve(after, known_committed=True, has_own_receipt=record.has_own_receipt or is_own)
+    return after, event
 
 
 def _late(record: Record, event: Event, news: InterruptionEvidence) -> Step:
@@ -363,43 +400,30 @@ def _late(record: Record, event: Event, news: InterruptionEvidence) -> Step:
     if record.state is OperationState.COMPLETED:
         return record, event
     latest = record.claim or owner  # the journal may have forgotten the name
-    after = record._replace(claim=latest)
-    if event.name in ("late_receipt", "late_success") and not _may_be_void(record, owner):
-        after = _take_late_commit(after, owner, event.text)
+    after = evolve(record, claim=latest)
     if record.state is OperationState.WITHDRAWN:
         if record.evidence is not None:
-            return after._replace(evidence=_weakest(latest, record.evidence, news)), event
-        return after._replace(evidence=event.evidence if is_latest(after, owner) else None), event
+            return evolve(after, evidence=_weakest(latest, record.evidence, news)), event
+        return evolve(after, evidence=event.evidence if is_latest(after, owner) else None), event
     if _is_safe(news):
         return record, event if record.claim else None  # an unknown name stays unknown
     # This fences a running attempt too, and of that one nothing is known yet.
     known = _NOTHING_KNOWN if record.state is OperationState.RUNNING else record.evidence or news
     after = _settle(after, _weakest(latest, known, news))
-    # An expired owner may still finish after a late report. But a receipt that was doubted has
-    # left nothing in the record that would keep that end from freeing the operation.
-    if _awaits_end(record, owner) and not _may_be_void(record, owner):
-        after = after._replace(held_by="expiry")
+    # A slow owner reports its receipt and then ends, and that end still counts. After an announced
+    # void it does not: the receipt was not stored, so the end could free work that has committed.
+    if record.held_by is Hold.EXPIRY and is_latest(record, owner):
+        after = evolve(after, held_by=Hold.EXPIRY)
     return after, event
-
-
-def _take_late_commit(record: Record, owner: Claim, text: str | None) -> Record:
-    is_own_receipt = is_latest(record, owner) and text is not None
-    # The first receipt stays. But an owner that is only slow goes on as if it held its attempt.
-    replaces = record.receipt is None or (is_own_receipt and owner.lease_seconds is not None)
-    return record._replace(
-        known_committed=True,
-        has_earlier_commit=_may_be_void(record, record.claim),
-        receipt=text if replaces and has_intent(record, owner.intent) else record.receipt,
-        has_own_receipt=record.has_own_receipt or is_own_receipt,
-    )
 
 
 def _evidence(
     claim: Claim,
     kind: InterruptionKind,
-    marked: bool,
     cleanup: CleanupFacts,
     causes: tuple[Cause, ...] = (),
+    *,
+    marked: bool,
 ) -> InterruptionEvidence:
     return InterruptionEvidence(
         kind=kind,
@@ -417,7 +441,7 @@ def _weakest(
 ) -> InterruptionEvidence:
     marked = ExternalEffectDisposition.MAY_HAVE_COMMITTED in (known.effect, news.effect)
     cleanup = intersect(known.cleanup, news.cleanup)
-    return _evidence(claim, known.kind, marked, cleanup, known.causes or news.causes)
+    return _evidence(claim, known.kind, cleanup, known.causes or news.causes, marked=marked)
 
 
 def _expect(record: Record, name: str, state: OperationState, number: int) -> Claim:
@@ -436,7 +460,10 @@ def refusal(record: Record, name: str, age_seconds: float) -> AttemptRefusedErro
     """Why an operation that is not ready lets no attempt in."""
     claim = record.claim
     if record.state is OperationState.COMPLETED:
-        return AlreadyCompletedError(name, record.receipt)
+        completed = AlreadyCompletedError(name, record.receipt_text)
+        if record.receipt is not None:
+            completed._receipt_form = record.receipt.form
+        return completed
     if record.state is OperationState.WITHDRAWN:
         return WithdrawnError(f"operation {name!r} was withdrawn", name)
     if claim is None:

@@ -2,7 +2,9 @@
 
 import hashlib
 from enum import Enum
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, final
+
+import attrs
 
 from ... import (
     AttemptId,
@@ -57,7 +59,36 @@ EventName = Literal[
 ]
 
 
-class Claim(NamedTuple):
+ReceiptForm = Literal["text", "json", "unknown"]
+
+
+@final
+@attrs.frozen
+class Receipt:
+    """What is remembered of an effect, and how to read it.
+
+    Only `once` knows the form, as it wrote the text. A caller's or an operator's text, and any that
+    was stored before release 0.4, is "unknown": the function's return annotation says how it reads.
+    """
+
+    text: str = attrs.field(repr=False)
+    form: ReceiptForm = "unknown"
+
+
+class Hold(Enum):
+    """What alone keeps an operation in quarantine. The values are stored."""
+
+    END = "end"
+    """The latest attempt's owner reported a failure."""
+    EXPIRY = "expiry"
+    """Its lease ran out. The owner may be only slow, and its end still counts."""
+    ANNOUNCED_VOID = "announced_void"
+    """Its lease ran out, and `void` may have been asked. Its end counts, but never as a success."""
+
+
+@final
+@attrs.frozen(kw_only=True)
+class Claim:
     """One owner's hold on one attempt."""
 
     operation: str
@@ -81,7 +112,9 @@ class Claim(NamedTuple):
         return hashlib.sha256(identity.encode()).hexdigest()[:32]
 
 
-class Record(NamedTuple):
+@final
+@attrs.frozen(kw_only=True)
+class Record:
     """All that the next step depends on."""
 
     state: OperationState
@@ -90,7 +123,7 @@ class Record(NamedTuple):
     marked: bool = False
     known_committed: bool = False
     """Some attempt has reported a success or a receipt."""
-    receipt: str | None = None
+    receipt: Receipt | None = None
     evidence: InterruptionEvidence | None = None
     has_own_receipt: bool = False
     """The latest attempt itself stored a receipt's text."""
@@ -98,22 +131,26 @@ class Record(NamedTuple):
     """What the lease promises, less each fact that the owner has lowered since."""
     voidable: bool = False
     """Every effect of the latest attempt can have carried its reference."""
-    held_by: Literal["end", "expiry"] | None = None
-    """What caused this quarantine, if it was the latest attempt's own end or expiry alone.
+    never_read_reference: bool = False
+    """The latest attempt failed, and its owner reported that it had not read its reference.
 
-    `announce_void` clears an "expiry", since an owner of release 0.2 may complete on that.
+    False says nothing: an owner that died may have read it after its last write, or not at all.
     """
+    held_by: Hold | None = None
+    """None outside a quarantine, and in one that a restore, a person or late news had a part in."""
     voided_tokens: tuple[int, ...] = ()
     """The expired owners whose reference `void` has cancelled."""
     suspect_tokens: tuple[int, ...] = ()
     """The expired owners whose reference `void` may have cancelled, as it was about to be asked."""
-    has_earlier_commit: bool = False
-    """The latest reference may be void, but `known_committed` rests on an earlier attempt."""
-    was_amended: bool = False
-    """The operation has changed its intent, and is not final yet."""
+
+    @property
+    def receipt_text(self) -> str | None:
+        return None if self.receipt is None else self.receipt.text
 
 
-class Ending(NamedTuple):
+@final
+@attrs.frozen(kw_only=True)
+class Ending:
     """What only the owner knows when its block is over."""
 
     raised: bool
@@ -121,12 +158,13 @@ class Ending(NamedTuple):
     cleanup: CleanupFacts = ALL_FACTS
     kind: InterruptionKind = InterruptionKind.UNKNOWN
     causes: tuple[Cause, ...] = ()
-    doubted: bool = False
+    unmarked_effect: bool = False
     """An effect may have begun without a mark. That forbids a retry, and proves no success."""
     voidable: bool = False
+    never_read_reference: bool = False
     returned: bool = False
     """A function under `once` returned, which is a success even without a mark."""
-    result: str | None = None
+    result: Receipt | None = None
     category: TerminalCategory | None = None
 
 

@@ -22,7 +22,7 @@ from ..._bounds import MAX_NESTING, MAX_STANDING_MARKS
 from .. import _process, _threads
 from .._core import machine
 from .._core.facts import ALL_FACTS, NO_FACTS, UNRECLAIMED, intersect
-from .._core.model import Claim, Ending, Event, Record, Step, Stored
+from .._core.model import Claim, Ending, Event, Receipt, Record, Step, Stored
 from .._errors import AttemptRefusedError, AttemptSealedError, JournalError
 from .._recorder import Outbox, Recorder
 from .plan import Plan
@@ -88,9 +88,15 @@ class Owner:
             raise AttemptRefusedError(f"attempts nest at most {MAX_NESTING} deep", plan.name)
         self._turns: Turns = self._outers[-1]._turns if self._outers else Turns()
         self._turns.use_threads(recorder.threads)
-        token, lease = int.from_bytes(os.urandom(8)) >> 1, plan.lease_seconds
         self.claim = Claim(
-            plan.name, 1, plan.scope, plan.intent, token, _process.host, self._pid, lease
+            operation=plan.name,
+            number=1,
+            scope=plan.scope,
+            intent=plan.intent,
+            token=int.from_bytes(os.urandom(8)) >> 1,
+            host=_process.host,
+            pid=self._pid,
+            lease_seconds=plan.lease_seconds,
         )
         self._last_seen = _UNKNOWN_NAME
         self._is_statement_over = is_statement_over
@@ -112,7 +118,7 @@ class Owner:
         self._kind: InterruptionKind | None = None
         self._category: TerminalCategory | None = None
         self._has_returned = False
-        self._result: str | None = None
+        self._result: Receipt | None = None
 
         # What is known of its effects.
         self.was_marked = False
@@ -174,7 +180,7 @@ class Owner:
         if self.hidden_failure is None:
             self.hidden_failure = failure
 
-    def note_return(self, receipt: str | None) -> None:
+    def note_return(self, receipt: Receipt | None) -> None:
         """The function under `once` returned, and this is its result as it will be stored."""
         self._result, self._has_returned = receipt, True
 
@@ -199,7 +205,9 @@ class Owner:
         self._adopt(guess)
 
     def _claim_step(self, stored: Stored) -> Step:
-        return machine.start(stored.record, self.claim, stored.age_seconds, self.plan.amendable)
+        return machine.start(
+            stored.record, self.claim, stored.age_seconds, amendable=self.plan.amendable
+        )
 
     def _adopt(self, stored: Stored) -> None:
         assert stored.record.claim is not None
@@ -271,7 +279,7 @@ class Owner:
             each._marks.add(mark if len(each._marks) < MAX_STANDING_MARKS else _IRREFUTABLE_MARK)
 
     def _mark_step(self, voidable: bool, stored: Stored) -> Step:
-        return machine.mark(stored.record, self.claim, voidable)
+        return machine.mark(stored.record, self.claim, voidable=voidable)
 
     def refute(self, mark: object) -> None:
         if not (self.is_inherited or self.has_ended):
@@ -373,8 +381,9 @@ class Owner:
                 cleanup=reduce(intersect, self._lowered.copy(), ALL_FACTS),
                 kind=self._kind or kind,
                 causes=causes,
-                doubted=self._is_doubted,
+                unmarked_effect=self._is_doubted,
                 voidable=self._is_voidable,
+                never_read_reference=not self._was_reference_read,
                 returned=self._has_returned,
                 result=self._result,
                 category=self._category,

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, NoReturn, TypeVar
 
 from ... import Cause
 from .._core import machine
-from .._core.model import OperationState, Record
+from .._core.model import OperationState, Receipt, Record
 from .._errors import AlreadyCompletedError, JournalError, QuarantinedError
 from .._live import raised
 from .._live.attempt import Attempt, Watcher, owner_of
@@ -105,7 +105,7 @@ class OnceCall:
             if not raised.asks_to_stop(error):
                 await self._after_own_failure(owner, error, blocking)
         elif isinstance(error, AlreadyCompletedError):
-            await self._replay(error.receipt, error, blocking)
+            await self._replay(error._stored_receipt, error, blocking)
         elif isinstance(error, QuarantinedError):
             return await self._after_refusal(error, blocking) and self._interruption is None
         return self.answer is not None
@@ -137,7 +137,7 @@ class OnceCall:
         elif record.state is OperationState.COMPLETED and self._is_mine(record) and not self.answer:
             await self._replay(record.receipt, error, blocking)
 
-    async def _replay(self, receipt: str | None, error: Exception, blocking: bool) -> None:
+    async def _replay(self, receipt: Receipt | None, error: Exception, blocking: bool) -> None:
         """Answer with the stored result. If that is of no use, the outside system may have it."""
         users.note_replay(self._recorder.location, self._name, self._prepared.label)
         result, failure = self._convert(self._prepared.form.load, receipt)
@@ -164,11 +164,11 @@ class OnceCall:
     def _question(self) -> Question:
         prepared = self._prepared
         find, void = self._with_arguments(prepared.find), self._with_arguments(prepared.void)
-        return Question(self._name, self._is_mine, find, void, self._as_receipt)
+        return Question(self._name, self._intent, find, void, self._as_receipt)
 
     def _is_mine(self, record: Record) -> bool:
         """An amendable operation may have moved on to other content since this call saw it."""
-        return machine.has_intent(record, self._intent)
+        return machine.accepts(record, self._intent)
 
     def _with_arguments(self, hook: Callable[..., Any] | None) -> Callable[[Any], Any] | None:
         if hook is None:
@@ -183,7 +183,7 @@ class OnceCall:
         logger.error("operation %r could not be reconciled: %s", self._name, problem)
         raised.add_note(error, f"Reconciling failed too: {problem}")
 
-    def _as_receipt(self, found: Any) -> str | None:
+    def _as_receipt(self, found: Any) -> Receipt | None:
         receipt, failure = self._convert(self._prepared.form.dump, found)
         if failure is not None:
             self._log_lost_result(failure)
@@ -212,7 +212,7 @@ class OnceCall:
         return f"{cause.name}{message} at {cause.stack[-1]}"
 
 
-def _why_no_result(receipt: str | None) -> str:
+def _why_no_result(receipt: Receipt | None) -> str:
     problem = "has no receipt"
     if receipt is not None:
         problem = "has a receipt that does not fit the function's return type"

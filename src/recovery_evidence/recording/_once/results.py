@@ -15,6 +15,7 @@ from typing_extensions import Format, get_annotations
 
 from ..._bounds import MAX_RECEIPT_CHARS
 from ..._checks import check_text, wrong_type
+from .._core.model import Receipt
 from .converter import Converter as Converter
 from .converter import default_converter, mentions_model_or_timedelta, unsupported
 from .functions import has_async_call, is_async
@@ -29,8 +30,8 @@ _SEQUENCES = (list, tuple, set, frozenset)
 class Form(NamedTuple):
     """Either function may raise any `Exception` for a value or a receipt that does not fit."""
 
-    dump: Callable[[Any], str | None]
-    load: Callable[[str | None], Any]
+    dump: Callable[[Any], Receipt | None]
+    load: Callable[[Receipt | None], Any]
 
 
 def form_of(function: Callable[..., Any], converter: Converter | None) -> Form:
@@ -39,7 +40,7 @@ def form_of(function: Callable[..., Any], converter: Converter | None) -> Form:
     if result is NoneType:
         return Form(lambda _: None, lambda _: None)
     if result is str:
-        return Form(_as_text, _as_text)
+        return Form(lambda text: Receipt(_as_text(text), "text"), _load_text)
     is_same = operator.eq if result is Any else None if converter else is_alike
     needed = [result] if converter else _with_members(result)  # theirs may take a union whole
     converter = converter or default_converter()
@@ -93,7 +94,7 @@ def _as_text(value: Any) -> str:
 
 def _dump(
     converter: Converter, result: Any, is_same: Callable[[Any, Any], bool] | None, value: Any
-) -> str:
+) -> Receipt:
     """cattrs reads by the annotation. A subclass would come back as its base, and an object in
     the place of `Any` as a dict. What a caller's own hooks give back is the caller's affair.
     """
@@ -103,11 +104,22 @@ def _dump(
     replayed = _read(converter, result, receipt)
     if is_same is not None and not is_same(value, replayed):
         raise ValueError("it would come back as something else: annotate its exact type")
-    return receipt
+    return Receipt(receipt, "json")
 
 
-def _load(converter: Converter, result: Any, receipt: str | None) -> Any:
-    return _read(converter, result, _as_text(receipt))
+def _load_text(receipt: Receipt | None) -> str:
+    if receipt is not None and receipt.form == "json":
+        return _as_text(_from_json(receipt.text))
+    return _as_text(receipt and receipt.text)
+
+
+def _load(converter: Converter, result: Any, receipt: Receipt | None) -> Any:
+    if receipt is None or receipt.form != "text":
+        return _read(converter, result, _as_text(receipt and receipt.text))
+    value = _read(converter, result, _to_json(receipt.text))
+    if type(value) is not str or value != receipt.text:
+        raise ValueError("the stored result is text, and would come back as something else")
+    return value
 
 
 def _read(converter: Converter, result: Any, receipt: str) -> Any:

@@ -11,6 +11,8 @@ from collections import Counter, OrderedDict
 from collections.abc import Iterator
 from typing import NoReturn
 
+from attrs import evolve
+
 from ..._bounds import MAX_BATCH_ROWS
 from ..._locking import locked
 from .. import _process
@@ -105,9 +107,11 @@ class MemoryStore:
     def _entries(self, with_forgettable: bool) -> dict[str, _Entry]:
         return {**self._forgettable, **self._kept} if with_forgettable else self._kept.copy()
 
-    def scan(self, state: OperationState | None) -> Iterator[tuple[str, str | None]]:
+    def scan(
+        self, state: OperationState | None, start: str = ""
+    ) -> Iterator[tuple[str, str | None]]:
         entries = self._entries(state is None or state in _FORGETTABLE)
-        for name in sorted(entries):
+        for name in sorted(name for name in entries if name >= start):
             record = entries[name][0].record
             if state is None or record.state is state:
                 yield name, record.claim.intent if record.claim else None
@@ -135,7 +139,7 @@ class MemoryStore:
             if forget:
                 self._forgettable.pop(name, None)
             else:
-                record = stored.record._replace(receipt=None, evidence=None)
+                record = evolve(stored.record, receipt=None, evidence=None)
                 emptied = stored._replace(record=record, steps=0, step_id=next(self._step_ids))
                 self._put(name, emptied, [])
         return count

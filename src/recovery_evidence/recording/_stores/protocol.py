@@ -104,8 +104,10 @@ class Store(Protocol):
     def events(self, name: str) -> list[StoredEvent]:
         """Oldest first."""
 
-    def scan(self, state: OperationState | None) -> Iterator[tuple[str, str | None]]:
-        """Each known name with its intent, in the order of the names."""
+    def scan(
+        self, state: OperationState | None, start: str = ""
+    ) -> Iterator[tuple[str, str | None]]:
+        """Each known name from `start` on, in order, with its intent."""
 
     def counts(self) -> dict[OperationState, int]:
         """A state that no operation has may be left out."""

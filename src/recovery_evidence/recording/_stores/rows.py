@@ -4,8 +4,9 @@ A damaged row raises one of `DAMAGE`.
 """
 
 import json
+import operator
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, get_args
 
 import attrs
 
@@ -20,13 +21,24 @@ from ... import (
 from ..._bounds import MAX_LEASE_SECONDS
 from ..._checks import check_type
 from .._core.facts import ALL_FACTS
-from .._core.model import Claim, Event, OperationState, Record, Stored, StoredEvent
+from .._core.model import (
+    Claim,
+    Event,
+    Hold,
+    OperationState,
+    Receipt,
+    ReceiptForm,
+    Record,
+    Stored,
+    StoredEvent,
+)
 
 Row = Mapping[str, Any]
 
 DAMAGE = (LookupError, TypeError, ValueError)
 
 _LATEST_TIME = 2.0**37  # some millennia on, and still a datetime
+_to_json = json.JSONEncoder(separators=(",", ":")).encode
 
 
 def from_stored(name: str, stored: Stored) -> dict[str, Any]:
@@ -42,7 +54,7 @@ def from_stored(name: str, stored: Stored) -> dict[str, Any]:
         "lease": claim and claim.lease_seconds,
         "marked": record.marked,
         "happened": record.known_committed,
-        "receipt": record.receipt,
+        "receipt": record.receipt_text,
         "evidence": record.evidence and wire.dumps(record.evidence),
         "details": details_of(record),
         "claimed_at": stored.claimed_at,
@@ -79,30 +91,20 @@ def _from_claim(claim: Claim | None) -> dict[str, Any]:
 
 
 def details_of(record: Record) -> str | None:
-    """What only leases and reconciliation read, as a JSON object without the usual values."""
-    facts = record.promised_facts
+    """The fields that no SQL looks at, as a JSON object without the usual values."""
+    facts, form = record.promised_facts, record.receipt and record.receipt.form
     details = {
+        "form": None if form == "unknown" else form,
         "own_receipt": record.has_own_receipt,
         "promised_facts": None if facts == ALL_FACTS else attrs.asdict(facts),
-        "earlier_commit": record.has_earlier_commit,
         "voidable": record.voidable,
-        "held_by": _held_by_of(record),
-        # A worker of release 0.2 drops keys that it does not know, but keeps this list. No token
-        # is negative, so a suspect one is stored as its complement, which that worker ignores.
-        "voided_tokens": [*record.voided_tokens, *(~token for token in record.suspect_tokens)],
+        "never_read_reference": record.never_read_reference,
+        "held_by": record.held_by and record.held_by.value,
+        "voided": record.voided_tokens,
+        "suspect": record.suspect_tokens,
     }
-    if not any(details.values()):
-        return None
-    return json.dumps({key: each for key, each in details.items() if each}, separators=(",", ":"))
-
-
-def _held_by_of(record: Record) -> object:
-    """A call of release 0.2 asks its hooks whatever the record's intent has become meanwhile.
-
-    It could void card B's attempt, look for card A, and free an operation that has committed. So
-    an amended record gets a form that release 0.2 refuses to read, and that call fails closed.
-    """
-    return {"after_amending": record.held_by} if record.was_amended else record.held_by
+    unusual = {key: each for key, each in details.items() if each}
+    return _to_json(unusual) if unusual else None
 
 
 def to_stored(row: Row, read_at: float) -> Stored:
@@ -120,30 +122,54 @@ def _to_record(row: Row) -> Record:
             raise ValueError("its lease is out of range")
         host = _optional("host", row["owner_host"], str)
         pid = _optional("pid", row["owner_pid"], int)
-        claim = claim._replace(host=host, pid=pid, lease_seconds=lease)
+        claim = attrs.evolve(claim, host=host, pid=pid, lease_seconds=lease)
     details = json.loads(row["details"] or "{}")
     check_type("details", details, dict)
-    facts, tokens = details.get("promised_facts"), details.get("voided_tokens", ())
-    held_by = details.get("held_by")
-    was_amended = type(held_by) is dict
+    facts, held_by = details.get("promised_facts"), details.get("held_by")
+    if type(held_by) is dict:  # as release 0.3 wrote it for an amended operation
+        held_by = held_by["after_amending"]
     record = Record(
         state=OperationState(row["state"]),
         claim=claim,
         marked=row["marked"] != 0,
         known_committed=row["happened"] != 0,
-        receipt=_optional("receipt", row["receipt"], str),
+        receipt=_to_receipt(row["receipt"], details.get("form", "unknown")),
         evidence=_to_evidence(row),
         has_own_receipt=details.get("own_receipt") is True,
-        has_earlier_commit=details.get("earlier_commit") is True,
         promised_facts=ALL_FACTS if facts is None else CleanupFacts(**facts),
-        was_amended=was_amended,
         voidable=details.get("voidable") is True,
-        held_by=held_by["after_amending"] if was_amended else held_by,
-        voided_tokens=tuple(token for token in tokens if token >= 0),
-        suspect_tokens=tuple(~token for token in tokens if token < 0),
+        never_read_reference=details.get("never_read_reference") is True,
+        held_by=None if held_by is None else Hold(held_by),
+        voided_tokens=tuple(map(operator.index, details.get("voided", ()))),
+        suspect_tokens=tuple(map(operator.index, details.get("suspect", ()))),
     )
     _check_consistent(record)
-    return record
+    return _with_earlier_voids(record, details) if "voided_tokens" in details else record
+
+
+def _to_receipt(text: Any, form: Any) -> Receipt | None:
+    if form not in get_args(ReceiptForm):
+        raise ValueError("its receipt has no known form")
+    return None if text is None else Receipt(_optional("receipt", text, str), form)
+
+
+def _with_earlier_voids(record: Record, details: Row) -> Record:
+    """Releases 0.2 and 0.3 stored one list of tokens, with each suspect one as its complement."""
+    voided = tuple(token for token in details["voided_tokens"] if token >= 0)
+    suspect = tuple(~token for token in details["voided_tokens"] if token < 0)
+    record = attrs.evolve(record, voided_tokens=voided, suspect_tokens=suspect)
+    is_latest_void = record.claim is not None and record.claim.token in voided + suspect
+    if record.state is not OperationState.QUARANTINED or not is_latest_void:
+        return record
+    # An owner of 0.2 stored its success as a commit even after a void, when it proves nothing.
+    is_committed = record.known_committed and details.get("earlier_commit") is True
+    is_announced = record.voidable and record.held_by is None
+    return attrs.evolve(
+        record,
+        known_committed=is_committed,
+        has_own_receipt=False,
+        held_by=Hold.ANNOUNCED_VOID if is_announced else record.held_by,
+    )
 
 
 def _check_consistent(record: Record) -> None:
@@ -152,8 +178,7 @@ def _check_consistent(record: Record) -> None:
         safe = evidence is None or decide(evidence) is RetryDisposition.SAFE_TO_RETRY
         if (safe and not record.known_committed) is not (state is OperationState.READY):
             raise ValueError("its state contradicts its evidence")
-    causes = ("end", "expiry") if state is OperationState.QUARANTINED else ()
-    if record.held_by not in (None, *causes):
+    if record.held_by is not None and state is not OperationState.QUARANTINED:
         raise ValueError("its state contradicts its details")
     if record.claim is None and state is not OperationState.WITHDRAWN:
         raise ValueError("it has no attempt")
@@ -173,7 +198,13 @@ def _to_claim(row: Row) -> Claim | None:
     if row["attempt"] is None:
         return None
     check_type("token", row["token"], int)
-    claim = Claim(row["name"], row["attempt"], row["scope"], row["intent"], row["token"])
+    claim = Claim(
+        operation=row["name"],
+        number=row["attempt"],
+        scope=row["scope"],
+        intent=row["intent"],
+        token=row["token"],
+    )
     claim.attempt_id()  # checks the other fields
     return claim
 

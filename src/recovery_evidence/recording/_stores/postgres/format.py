@@ -222,7 +222,7 @@ def _prune(change: str, condition: str) -> str:
 
 def _scan(condition: str) -> str:
     return f"""SELECT name, intent FROM {{schema}}.operations
-        WHERE name > {{after}} AND {condition} ORDER BY name LIMIT {MAX_BATCH_ROWS}"""
+        WHERE name >= {{name}} AND {condition} ORDER BY name LIMIT {MAX_BATCH_ROWS}"""
 
 
 class Sql:

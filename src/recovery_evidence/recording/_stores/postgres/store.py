@@ -90,21 +90,22 @@ class PostgresStore:
 
         return self._use(read)
 
-    def scan(self, state: OperationState | None) -> Iterator[tuple[str, str | None]]:
+    def scan(
+        self, state: OperationState | None, start: str = ""
+    ) -> Iterator[tuple[str, str | None]]:
         statement = {None: self._sql.scan, OperationState.COMPLETED: self._sql.scan_completed}.get(
             state, self._sql.scan_unfinished
         )
-        after = ""
 
         def read_page(connection: Connection) -> Rows:
-            return connection.run(statement, {"after": after, "state": state and state.value})
+            return connection.run(statement, {"name": start, "state": state and state.value})
 
         while page := self._use(read_page):
             for row in page:
                 yield row["name"], row["intent"]
             if len(page) < MAX_BATCH_ROWS:
                 return
-            after = page[-1]["name"]
+            start = page[-1]["name"] + "\0"  # the least name that is greater
 
     def counts(self) -> dict[OperationState, int]:
         def count(connection: Connection) -> dict[OperationState, int]:

@@ -69,6 +69,6 @@ PUT_EVENT = """INSERT INTO events VALUES (
     )"""
 HAS = "SELECT 1 FROM operations WHERE name = ?"
 
-_SCAN = "SELECT name, intent FROM operations WHERE name > :after AND {} ORDER BY name LIMIT :rows"
+_SCAN = "SELECT name, intent FROM operations WHERE name >= :start AND {} ORDER BY name LIMIT :rows"
 SCAN = _SCAN.format("(:state IS NULL OR state = :state)")
 SCAN_UNFINISHED = _SCAN.format("state = :state AND state != 'completed'")

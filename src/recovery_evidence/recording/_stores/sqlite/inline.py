@@ -25,7 +25,7 @@ _UNCHANGED = f"name = ? AND step = ? AND started_at IS NOT NULL AND {_LIVE}"
 _MARK = f"""UPDATE operations SET revision = 2, marked = 1, step = ?, marked_at = ?, details = ?
     WHERE {_UNCHANGED}"""
 _COMPLETE = f"""UPDATE operations SET revision = 3, state = 'completed', happened = 1,
-    step = ?, completed_at = ?, details = NULL, receipt = ? WHERE {_UNCHANGED}"""
+    step = ?, completed_at = ?, details = ?, receipt = ? WHERE {_UNCHANGED}"""
 
 
 def write(db: sqlite3.Connection, name: str, before: Stored, after: Stored, event: Event) -> bool:
@@ -41,7 +41,8 @@ def write(db: sqlite3.Connection, name: str, before: Stored, after: Stored, even
         case 1, "marked":
             statement, values = _MARK, (*stamp, rows.details_of(record), name, before.step_id)
         case 2, "completed":
-            statement, values = _COMPLETE, (*stamp, record.receipt, name, before.step_id)
+            result = rows.details_of(record), record.receipt_text
+            statement, values = _COMPLETE, (*stamp, *result, name, before.step_id)
         case _:
             return False
     return db.execute(statement, values).rowcount == 1

@@ -7,6 +7,8 @@ from collections.abc import Collection, Iterator
 from contextlib import closing
 from typing import Any
 
+from attrs import evolve
+
 from ...._bounds import MAX_BATCH_BYTES, MAX_BATCH_ROWS
 from ... import _process
 from ..._core.machine import MAYBE_LOST, NEW
@@ -94,17 +96,19 @@ class SqliteStore:
     def events(self, name: str) -> list[StoredEvent]:
         return self._file.use(lambda db: self._events(db, self._fetch(db, name)))
 
-    def scan(self, state: OperationState | None) -> Iterator[tuple[str, str | None]]:
+    def scan(
+        self, state: OperationState | None, start: str = ""
+    ) -> Iterator[tuple[str, str | None]]:
         query = sql.SCAN if state in (None, OperationState.COMPLETED) else sql.SCAN_UNFINISHED
-        values = {"after": "", "state": state and state.value, "rows": MAX_BATCH_ROWS}
+        values = {"start": start, "state": state and state.value, "rows": MAX_BATCH_ROWS}
         while page := self._file.use(_query, query, values):
             for name, intent in page:
-                if type(name) is not str or name <= str(values["after"]):
+                if type(name) is not str or name < str(values["start"]):
                     raise self._file.error("its list of names is corrupt")
                 yield name, intent
             if len(page) < MAX_BATCH_ROWS:
                 return
-            values["after"] = name
+            values["start"] = name + "\0"  # the least name that is greater
 
     def counts(self) -> dict[OperationState, int]:
         with _Decoding(self._file, "its list of states"):
@@ -280,7 +284,7 @@ def _decode_by_events(row: rows.Row, events: list[StoredEvent]) -> Stored:
         filled["step"] = (row["token"] or 0) ^ int(changed_at * 1e6)
     stored = rows.to_stored(filled, time.time())
     if any(e.event.name in ("receipt", "late_receipt") and e.event.text is not None for e in own):
-        return stored._replace(record=stored.record._replace(has_own_receipt=True))
+        return stored._replace(record=evolve(stored.record, has_own_receipt=True))
     return stored
 
 
