@@ -38,7 +38,7 @@ def make_tool(journal, desk, name, dies):
     # A refusal, such as QuarantinedError, stops the graph, which can be resumed later. A model that
     # got it as an ordinary error would look for another way to act: see docs/mcp.md.
     @tool
-    @journal.once(name, lease=LEASE_SECONDS, find=find)
+    @journal.once(name, intent=None, lease=LEASE_SECONDS, find=find)
     def open_refund_ticket(order: str, call_id: Annotated[str, InjectedToolCallId]) -> str:
         """Ask the help desk to refund an order."""
         with desk.open("a") as tickets:

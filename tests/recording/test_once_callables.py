@@ -176,7 +176,7 @@ def test_a_returned_httpx_stream_is_refused_unsent_and_can_be_tried_again(journa
 
 
 def test_a_returned_aiohttp_request_that_nobody_awaited_does_not_complete(journal):
-    @journal.once("{order}")
+    @journal.once("{order}", intent=None)
     async def send(order, session, url):
         return session.post(url)
 

@@ -142,7 +142,7 @@ def test_a_static_method_as_a_hook_gets_the_functions_defaults():
 
 
 def test_a_find_that_lacks_an_optional_parameter_warns_once_and_stops_no_call(caplog):
-    gated = MemoryJournal().once("{order}", find=lambda held, order: None)(ship)
+    gated = MemoryJournal().once("{order}", intent=None, find=lambda held, order: None)(ship)
     assert (gated(1), gated(2, gift=True), gated(3, gift=True)) == ("1", "2", "3")
     [warning] = caplog.messages
     assert warning.startswith("find: a hook with the parameters (held, order) cannot take")

@@ -102,7 +102,7 @@ def test_a_template_follows_the_parameters_that_a_wrapper_declares_for_itself():
         return work("session", order, note)
 
     journal = MemoryJournal()
-    journal.once("charge-{order}")(with_session)(17, "gift")
+    journal.once("charge-{order}", intent=None)(with_session)(17, "gift")
     assert [each.name for each in journal.operations()] == ["charge-17"]
 
 
@@ -150,7 +150,7 @@ def test_a_template_works_under_a_decorator_whenever_no_argument_can_have_shifte
         @decorator()
         def refund(self, client, order, cents=100) -> None: ...
 
-    refund = journal.once("{order}")(Till().refund)
+    refund = journal.once("{order}", intent=None)(Till().refund)
     Till().charge(1)
     refund("a client", 2, 500)
     refund("a client", order=3)

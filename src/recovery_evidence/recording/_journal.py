@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from datetime import timedelta
+from types import EllipsisType
 from typing import Any, Concatenate, ParamSpec, Self, final, overload
 
 from typing_extensions import TypeVar
@@ -155,7 +156,7 @@ class Journal:
         self,
         name: str | Callable[..., str],
         *watchers: Watcher,
-        intent: str | Callable[..., str | None] | None = None,
+        intent: str | Callable[..., str | None] | EllipsisType | None = ...,
         amendable: bool = False,
         lease: float | timedelta | None = None,
         find: None = None,
@@ -167,7 +168,7 @@ class Journal:
         self,
         name: str | Callable[..., str],
         *watchers: Watcher,
-        intent: str | Callable[..., str | None] | None = None,
+        intent: str | Callable[..., str | None] | EllipsisType | None = ...,
         amendable: bool = False,
         lease: float | timedelta | None = None,
         find: Callable[Concatenate[Snapshot, _P], _Find],
@@ -178,7 +179,7 @@ class Journal:
         self,
         name: str | Callable[..., str],
         *watchers: Watcher,
-        intent: str | Callable[..., str | None] | None = None,
+        intent: str | Callable[..., str | None] | EllipsisType | None = ...,
         amendable: bool = False,
         lease: float | timedelta | None = None,
         find: Callable[..., object] | None = None,

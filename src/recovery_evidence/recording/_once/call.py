@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Coroutine
 from traceback import walk_tb
+from types import EllipsisType
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
 from ... import Cause
@@ -28,7 +29,7 @@ class Options(NamedTuple):
 
     source: Source
     name: str | Callable[..., str]
-    intent: str | Callable[..., str | None] | None
+    intent: str | Callable[..., str | None] | EllipsisType | None
     amendable: bool
     watchers: tuple[Watcher, ...]
     lease_seconds: float | None

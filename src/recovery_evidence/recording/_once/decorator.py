@@ -12,6 +12,7 @@ from .._live.plan import check_watchers
 from .._reconcile import check_hooks
 from .._recorder import Source
 from .._threads import run_blocking
+from .arguments import check_no_data_is_left_out
 from .call import OnceCall, Options, Prepared
 from .functions import apparent_signature, is_async, is_behind_wrapper, label_of
 from .hooks import Shape, fit
@@ -26,7 +27,9 @@ def make_decorator(options: Options, converter: Converter | None) -> _Function:
     expected = "a template, or a function of the call's arguments"
     if not (isinstance(options.name, str) or callable(options.name)):
         wrong_type("name", options.name, expected)
-    if not (isinstance(options.intent, str | None) or callable(options.intent)):
+    if not (
+        options.intent is ... or isinstance(options.intent, str | None) or callable(options.intent)
+    ):
         wrong_type("intent", options.intent, expected)
     if converter is not None and not isinstance(converter, Converter):
         wrong_type("converter", converter, "a cattrs converter")
@@ -60,6 +63,14 @@ def _preparer(
     texts = {option: text for option, text in given.items() if isinstance(text, str)}
     templates = {option: from_template(option, text, signature) for option, text in texts.items()}
     check_call = None
+    if options.intent is ... and isinstance(options.name, str) and signature is not None:
+        name, in_name = templates["name"], parameters_in("name", options.name, signature)
+
+        def checked_name(*arguments: Any, **keywords: Any) -> str:
+            check_no_data_is_left_out(signature.bind(*arguments, **keywords), in_name)
+            return name(*arguments, **keywords)
+
+        templates["name"] = checked_name
     if texts and signature is not None and is_behind_wrapper(function):
         check_no_argument_is_kept(function)
         fields = set[str]().union(*(parameters_in(*each, signature) for each in texts.items()))

@@ -1,0 +1,40 @@
+"""Refusing a call whose name leaves out some of its data, when `once` was given no `intent`.
+
+Under "refund-{order}", a refund of 900 would otherwise get the stored result of a refund of 100.
+"""
+
+import dataclasses
+from collections.abc import Mapping, MappingView, Sequence, Set
+from datetime import date, time, timedelta
+from enum import Enum
+from inspect import BoundArguments, Parameter
+from numbers import Number
+from uuid import UUID
+
+import attrs
+
+from .likeness import is_model
+
+# Text and bytes are sequences. `Container` would be too wide, since a database session is one.
+_DATA = (Sequence, Number, Mapping, MappingView, Set, date, time, timedelta, UUID, Enum)
+
+
+def check_no_data_is_left_out(call: BoundArguments, in_name: set[str]) -> None:
+    for name, value in call.arguments.items():
+        if name in in_name or name in ("self", "cls"):
+            continue
+        kind = call.signature.parameters[name].kind
+        values = value if kind is Parameter.VAR_POSITIONAL else [value]
+        if any(map(_is_data, value.values() if kind is Parameter.VAR_KEYWORD else values)):
+            raise TypeError(
+                f"once: the name leaves out {name!r}, so a call with another value would get this "
+                f'call\'s result. Give an intent, such as `intent="{{{name}}}"`, or say with '
+                "`intent=None` that the name alone identifies the work"
+            )
+
+
+def _is_data(value: object) -> bool:
+    cls = type(value)
+    return (
+        issubclass(cls, _DATA) or dataclasses.is_dataclass(cls) or attrs.has(cls) or is_model(cls)
+    )
