@@ -19,7 +19,7 @@ class WireError(ValueError):
         problem: What was expected, and what was found.
         path: The faulty field, such as `causes[0].name`. It is empty for the whole record.
         line: The line of a syntax error, or else the line on which the record starts. It is `None`
-            if the record was not read from text.
+            for an item of an array, and if the record was not read from text.
     """
 
     def __init__(self, problem: str, path: str = "", line: int | None = None) -> None:

@@ -1,6 +1,5 @@
 """One record to and from JSON text."""
 
-import codecs
 import json
 from collections import Counter
 from collections.abc import Callable
@@ -27,37 +26,30 @@ def _object_from_pairs(pairs: list[tuple[str, object]]) -> object:
 parse = json.JSONDecoder(object_pairs_hook=_object_from_pairs).raw_decode
 
 
-def decode(
-    decoder: codecs.IncrementalDecoder, data: bytes, *, final: bool
-) -> tuple[str, UnicodeDecodeError | None]:
-    """Decode up to the first bad byte, and give that text along with the error, if any.
-
-    The caller needs the good text to name the error's line, and to read the records before it.
-    """
-    try:
-        return decoder.decode(data, final), None
-    except UnicodeDecodeError as error:
-        return decoder.decode(data[: error.start - len(error.object)]), error
-
-
-def too_long(line: int) -> WireError:
-    return WireError(f"expected a record of at most {MAX_RECORD_BYTES} bytes", line=line)
+def skip_blanks(text: str, line: int) -> tuple[str, int]:
+    """The text without its leading blanks, and the line on which it then starts."""
+    rest = text.lstrip(BLANK)
+    return rest, line + text.count("\n", 0, len(text) - len(rest))
 
 
 def undecodable(error: UnicodeDecodeError, line: int) -> WireError:
+    line += error.object[: error.start].decode(error.encoding).count("\n")
     return WireError(f"expected UTF-8 or UTF-16 text ({error.reason})", line=line)
 
 
-def unparsable(error: ValueError | RecursionError, line: int, start: int) -> WireError:
-    """`line` is where the record starts, and `start` its offset in the parsed text."""
+def unparsable(error: ValueError | RecursionError, line: int) -> WireError:
     if isinstance(error, json.JSONDecodeError):
-        line += error.doc.count("\n", start, error.pos)
-        return WireError(f"expected JSON ({error.msg})", line=line)
+        return WireError(f"expected JSON ({error.msg})", line=line + error.lineno - 1)
     return WireError("expected a record, got JSON too deep or a number too long", line=line)
 
 
-def located(error: WireError, line: int, parent: str = "") -> WireError:
-    return WireError(error.problem, join(parent, error.path), line)
+def convert(
+    structure: Callable[[object], _T], value: object, line: int | None, parent: str = ""
+) -> _T:
+    try:
+        return structure(value)
+    except WireError as error:
+        raise WireError(error.problem, join(parent, error.path), line) from None
 
 
 def dumps(evidence: InterruptionEvidence | Outcome) -> str:
@@ -119,33 +111,23 @@ def loads_outcome(text: str | bytes) -> Outcome:
 
 
 def _load(source: str | bytes, structure: Callable[[object], _T]) -> _T:
-    text = _as_text(source)
-    start = len(text) - len(text.lstrip(BLANK))
-    line = 1 + text.count("\n", 0, start) if start else 1
-    try:
-        data, end = parse(text, start)
-    except (ValueError, RecursionError) as error:
-        raise unparsable(error, line, start) from None
-    if end < len(text) and (rest := text[end:].lstrip(BLANK)):
-        line = 1 + text.count("\n", 0, -len(rest))
-        raise WireError("expected nothing after the record", line=line)
-    try:
-        return structure(data)
-    except WireError as error:
-        raise located(error, line) from None
-
-
-def _as_text(source: str | bytes) -> str:
     if not isinstance(source, (str, bytes, bytearray)):
         wrong_type("text", source, "str or bytes")
-    if len(source) > MAX_RECORD_BYTES:
-        raise too_long(1)
-    if isinstance(source, str):
-        if not source.isascii() and len(source.encode(errors="replace")) > MAX_RECORD_BYTES:
-            raise too_long(1)
-        return source
-    decoder = codecs.getincrementaldecoder(json.detect_encoding(source))()
-    text, error = decode(decoder, source, final=True)
-    if error is not None:
-        raise undecodable(error, 1 + text.count("\n"))
-    return text
+    if (
+        len(source.encode(errors="replace") if isinstance(source, str) else source)
+        > MAX_RECORD_BYTES
+    ):
+        raise WireError(f"expected a record of at most {MAX_RECORD_BYTES} bytes", line=1)
+    try:
+        text = source if isinstance(source, str) else source.decode(json.detect_encoding(source))
+    except UnicodeDecodeError as error:
+        raise undecodable(error, 1) from None
+    text, line = skip_blanks(text, 1)
+    try:
+        value, end = parse(text)
+    except (ValueError, RecursionError) as error:
+        raise unparsable(error, line) from None
+    if rest := text[end:].lstrip(BLANK):
+        line += text.count("\n", 0, -len(rest))
+        raise WireError("expected nothing after the record", line=line)
+    return convert(structure, value, line)
