@@ -153,6 +153,7 @@ def test_a_child_without_a_reply_exits_even_under_except_exception(tmp_path, cut
     assert (speaker.returncode, (tmp_path / "commit").exists()) == (1, False)
 
 
+@pytest.mark.large
 def test_the_example_harness_catches_a_writer_that_marks_too_late(tmp_path):
     source = (ROOT / "docs/examples/crash_harness.py").read_text()
     (tmp_path / "late.py").write_text(source.replace("    process.effect()\n", ""))

@@ -292,6 +292,32 @@ def test_a_grandchild_that_left_the_group_is_stopped(run, closing, kill_at):
     assert decide(result.outcome.evidence) is SAFE
 
 
+@pytest.mark.parametrize(
+    ("script", "child_marks", "on_linux"),
+    [
+        ("(sleep 60; : >commit) &", False, True),
+        ("setsid sleep 60 >/dev/null 2>&1 &", False, True),
+        ("say effect; sleep 60 & say done", True, True),
+        ("sleep 60 &", False, False),
+    ],
+)
+def test_a_command_whose_job_had_to_be_killed_is_not_completed(
+    run, monkeypatch, script, child_marks, on_linux
+):
+    monkeypatch.setattr(_child, "_IS_LINUX", on_linux)
+    operation = MemoryJournal().operation("job")
+    result = run(shell(f"{script}\necho $!"), operation=operation, child_marks=child_marks)
+    assert (result.returncode, result.outcome.category) == (0, OBSERVED)
+    assert (operation.state, operation.evidence.causes[0].name) == (QUARANTINED, "LeftRunning")
+    wait_until(lambda: not is_alive(int(result.stdout)))
+
+
+@pytest.mark.parametrize("script", ["touch commit & wait", "(touch commit &); sleep 0.1"])
+def test_a_command_whose_jobs_ended_by_themselves_is_completed(run, tmp_path, script):
+    assert run(shell(script), child_marks=False).outcome.category is DONE
+    assert (tmp_path / "commit").exists()
+
+
 def test_outside_linux_nothing_proves_the_descendants_gone(run, monkeypatch):
     monkeypatch.setattr(_child, "_IS_LINUX", False)
     result = run(in_python(ESCAPE.format(closing="pass")))
@@ -302,6 +328,7 @@ def test_outside_linux_nothing_proves_the_descendants_gone(run, monkeypatch):
         os.kill(int(result.stdout), signal.SIGKILL)
 
 
+@pytest.mark.large
 def test_run_stops_waiting_for_a_stuck_supervisor_at_the_bound(run, monkeypatch):
     monkeypatch.setattr(_child, "MAX_CLEANUP_SECONDS", 0.2)
     result = run(shell("say 'point p'; kill -STOP $PPID; sleep 60"), timeout=1)

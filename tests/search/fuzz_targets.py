@@ -7,7 +7,7 @@ from importlib.resources import files
 from types import SimpleNamespace
 
 from recovery_evidence import decide, wire
-from recovery_evidence.adapters.process._child import Job
+from recovery_evidence.adapters.process._child import Launch
 from recovery_evidence.adapters.process._observer import Observer
 from recovery_evidence.recording import MemoryJournal, manual
 from tests.support import BEFORE, SAFE
@@ -28,7 +28,9 @@ def check_wire(data):
     records, whole = read_all(io.BytesIO(data))
     source = io.BytesIO(data)
     trickle = SimpleNamespace(read=lambda size: source.read(min(size, 7 + len(data) // 20)))
-    assert read_all(trickle) == (records, whole)
+    trickled, trickled_whole = read_all(trickle)
+    # A byte that cannot be decoded also stops the records that were read together with it.
+    assert (trickled_whole, trickled if whole else trickled[: len(records)]) == (whole, records)
     for record in records:
         assert wire.loads(wire.dumps(record)) == record
     with suppress(wire.WireError):
@@ -53,7 +55,7 @@ def wire_samples():
 
 def check_protocol(data):
     with MemoryJournal().operation("fuzz").attempt(manual) as attempt:
-        observer = Observer(attempt, Job([], None, {}, True), "kill")
+        observer = Observer(attempt, Launch([], None, {}, True), "kill")
         news = {"status": -9, "killed": True, "reclaimed": True}
 
         def run(*_):

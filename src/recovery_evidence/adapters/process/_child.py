@@ -30,7 +30,9 @@ _DRAIN_READS = 64
 
 
 @attrs.frozen
-class Job:
+class Launch:
+    """What the supervisor is asked to start."""
+
     argv: list[bytes]
     cwd: bytes | None
     env: dict[bytes, bytes]
@@ -46,7 +48,7 @@ class Job:
             env.pop(name, None)  # we may have inherited it from an observer of our own
             if self.has_socket:
                 env[name] = str(value)
-        job = {
+        launch = {
             "argv": [text(word) for word in self.argv],
             "cwd": self.cwd and text(self.cwd),
             "env": list(env.items()),
@@ -55,7 +57,7 @@ class Job:
             "linux": _IS_LINUX,
             "cleanup_seconds": MAX_CLEANUP_SECONDS,
         }
-        return json.dumps(job).encode() + b"\n"
+        return json.dumps(launch).encode() + b"\n"
 
 
 def _socket_pair() -> Iterator[socket.socket]:
@@ -77,8 +79,8 @@ def _supervisor_script(stack: ExitStack) -> Path:
     """The script's path, which is a temporary file if we were imported from a zip."""
     manager = as_file(_SUPERVISOR)
     path = manager.__enter__()
-    # The manager is not shown the caller's exception. contextlib would assign to its
-    # `__traceback__`, and for a frozen dataclass that raises another error in its place.
+    # contextlib assigns to the `__traceback__` of an exception that passes through it, which
+    # fails for a frozen dataclass. So the manager is always exited as if nothing was raised.
     stack.callback(manager.__exit__, None, None, None)
     return path
 
@@ -102,7 +104,7 @@ class Child:
         self._observing = True
         self.stopping = False
 
-    def run(self, job: Job, timeout_seconds: float) -> None:
+    def run(self, launch: Launch, timeout_seconds: float) -> None:
         """Returns, or raises, only once the child and its descendants were stopped or given up."""
         with ExitStack() as stack:
             self._selector = stack.enter_context(selectors.DefaultSelector())
@@ -110,7 +112,7 @@ class Child:
             self._channel, their_channel = map(stack.enter_context, _socket_pair())
             self._channel.setblocking(False)
             theirs = (their_control.fileno(), their_channel.fileno())
-            job_line = job.as_line(os.fstat(their_channel.fileno()).st_ino)
+            launch_line = launch.as_line(os.fstat(their_channel.fileno()).st_ino)
             script = _supervisor_script(stack)
             supervisor = subprocess.Popen(
                 [sys.executable, "-I", "-S", script, *map(str, theirs)],
@@ -135,7 +137,7 @@ class Child:
                 self._selector.register(source, selectors.EVENT_READ, sink)
             self._await_supervisor()
             try:
-                self._start(job_line)
+                self._start(launch_line)
                 self._read_for(timeout_seconds, lambda: self.stopping)
                 self.timed_out = self._observing and not self.stopping
             finally:
@@ -159,7 +161,7 @@ class Child:
             self._control.shutdown(socket.SHUT_WR)
 
     def _await_supervisor(self) -> None:
-        """Wait for `ready`. The job is sent after that, so a failure here has run nothing."""
+        """Wait for `ready`. The supervisor has no command yet, so a failure here ran nothing."""
         self._read_for(MAX_SUPERVISOR_START_SECONDS, lambda: "ready" in self.supervisor_said)
         if "ready" not in self.supervisor_said:
             self._drain()
@@ -169,11 +171,11 @@ class Child:
                 f"{complaint or 'it gave no answer'!r}"
             )
 
-    def _start(self, job_line: bytes) -> None:
+    def _start(self, launch_line: bytes) -> None:
         self.may_have_started = True
         self._control.settimeout(MAX_CLEANUP_SECONDS)
         with suppress(OSError):  # the supervisor died at once, which the next read will show
-            self._control.sendall(job_line)
+            self._control.sendall(launch_line)
 
     def _read_for(self, seconds: float, until: Callable[[], bool] = lambda: False) -> None:
         deadline = time.monotonic() + seconds

@@ -14,22 +14,25 @@ from ... import (
 )
 from ..._bounds import MAX_POINTS
 from ...recording import Attempt, AttemptSealedError, JournalError
-from ._child import Child, Job
+from ._child import Child, Launch
 from ._protocol import Message, ProtocolError, Reader
 
 _KILLED = "SIGKILL"
+_LEFT_RUNNING = Cause(
+    name="LeftRunning", message="the command exited without waiting for a job, which was killed"
+)
 
 
 class Observer:
     """Runs one child in an attempt, and turns the child's lines into marks and reports."""
 
-    def __init__(self, attempt: Attempt, job: Job, kill_at: str | None) -> None:
+    def __init__(self, attempt: Attempt, launch: Launch, kill_at: str | None) -> None:
         self.child = Child(self._on_data)
         self.points: list[str] = []
         self.reached_kill_point = False
         self.refusal: Exception | None = None  # why a mark could not be made
         self._attempt = attempt
-        self._job = job
+        self._launch = launch
         self._kill_at = kill_at
         self._reader = Reader()
         self._marked = False
@@ -40,10 +43,10 @@ class Observer:
         self._unrecorded = False  # an effect may have begun without a mark
 
     def watch(self, timeout_seconds: float) -> None:
-        mark = None if self._job.child_marks else self._attempt.begin_effect()
+        mark = None if self._launch.child_marks else self._attempt.begin_effect()
         self._marked = mark is not None
         try:
-            self.child.run(self._job, timeout_seconds)
+            self.child.run(self._launch, timeout_seconds)
         finally:
             self._finish_reading()
             if self.child.may_have_started and "errno" not in self.child.supervisor_said:
@@ -117,15 +120,13 @@ class Observer:
         )
 
     def outcome(self, attempt: AttemptId | None) -> Outcome:
-        status, killed = (
-            self.child.supervisor_said.get("status"),
-            self.child.supervisor_said.get("killed"),
-        )
+        said = self.child.supervisor_said
+        status, killed = said.get("status"), said.get("killed")
         observed = None if status is None else _label(status)
         report = self._report
         if self._broke_protocol:
             report = None
-        elif report is None and not self._job.child_marks and status == 0:
+        elif report is None and not self._launch.child_marks and status == 0:
             report = "success"
         kind, causes = InterruptionKind.PROCESS_EXIT, self._causes
         if report == "failure":
@@ -134,6 +135,9 @@ class Observer:
             kind = InterruptionKind.TIMEOUT
         if observed is not None and status != 0:
             causes = [*causes, Cause(name=observed)]
+        elif status == 0 and said.get("left_running"):
+            # As after `sh -c "job &"`. The work may be what we killed, so this is no success.
+            observed, causes = _LEFT_RUNNING.name, [*causes, _LEFT_RUNNING]
         return classify(
             attempt=attempt,
             report=report,

@@ -11,7 +11,7 @@ import attrs
 from ... import Outcome, TerminalCategory
 from ...recording import Interrupted, MemoryJournal, Operation, manual
 from ...recording._for_adapters import refuse_lease, set_category
-from ._child import Job
+from ._child import Launch
 from ._observer import Observer
 from ._protocol import check_name
 
@@ -72,7 +72,8 @@ def run(
 ) -> Result:
     """Run a command, stop everything that it leaves behind, and say how it ended.
 
-    A child that fails or is killed gives a result, and not an exception. Its standard input is
+    A child that fails or is killed gives a result, and not an exception. It has not completed if
+    a descendant outlives it by a quarter of a second, and has to be killed. Its standard input is
     `/dev/null`. If you call this inside an attempt, the child's marks count for that attempt too.
 
     Args:
@@ -107,8 +108,8 @@ def run(
         'QUARANTINE_REQUIRED'
     """
     _check(timeout, operation, child_marks, kill_at)
-    job = _job(argv, cwd, env, child_marks, has_socket=child_marks or kill_at is not None)
-    return _run(job, timeout, operation, kill_at)
+    launch = _launch(argv, cwd, env, child_marks, has_socket=child_marks or kill_at is not None)
+    return _run(launch, timeout, operation, kill_at)
 
 
 def kill_at_each_point(
@@ -143,12 +144,12 @@ def kill_at_each_point(
     _check(timeout, None, child_marks, None)
     if before_each is not None and not callable(before_each):
         raise TypeError(f"before_each: expected a function, got {type(before_each).__name__}")
-    job = _job(argv, cwd, env, child_marks, has_socket=True)
+    launch = _launch(argv, cwd, env, child_marks, has_socket=True)
 
     def run_afresh(kill_at: str | None) -> Result:
         if before_each is not None:
             before_each()
-        return _run(job, timeout, None, kill_at)
+        return _run(launch, timeout, None, kill_at)
 
     def kills() -> Iterator[tuple[str, Result]]:
         for point in _points_of(run_afresh(None)):
@@ -158,7 +159,7 @@ def kill_at_each_point(
 
 
 def _points_of(unharmed: Result) -> list[str]:
-    """Refuse a first run that failed or had no points, since the test would pass unearned."""
+    """If the first run failed or had no points, the test would pass without testing anything."""
     category = unharmed.outcome.category
     if category is not TerminalCategory.COMPLETED:
         stderr = unharmed.stderr[-_SHOWN_STDERR_BYTES:].decode(errors="replace")
@@ -171,13 +172,15 @@ def _points_of(unharmed: Result) -> list[str]:
     return list(dict.fromkeys(unharmed.points))
 
 
-def _run(job: Job, timeout: float, operation: Operation | None, kill_at: str | None) -> Result:
+def _run(
+    launch: Launch, timeout: float, operation: Operation | None, kill_at: str | None
+) -> Result:
     # Without an operation, the child still runs in an attempt, in a throwaway journal. That way it
     # marks any attempt around this call, and cannot act once such an attempt has ended.
     gate = (operation or MemoryJournal().operation("process.run")).attempt(manual)
     with suppress(Interrupted), gate as attempt:
         refuse_lease(attempt, "a child process")
-        observer = Observer(attempt, job, kill_at)
+        observer = Observer(attempt, launch, kill_at)
         observer.watch(timeout)
         child = observer.child
         if (errno := child.supervisor_said.get("errno")) is not None:
@@ -216,14 +219,14 @@ def _check(timeout: object, operation: object, child_marks: object, kill_at: obj
         check_name("kill_at", kill_at)
 
 
-def _job(
+def _launch(
     argv: Sequence[_Word],
     cwd: _Word | None,
     env: Mapping[str, str] | None,
     child_marks: bool,
     *,
     has_socket: bool,
-) -> Job:
+) -> Launch:
     if isinstance(argv, (str, bytes, os.PathLike)):
         raise TypeError("argv: expected a list of words; for a shell, write ['sh', '-c', line]")
     words = [_encode("argv", word) for word in argv]
@@ -238,7 +241,7 @@ def _job(
     folder = None if cwd is None else _encode("cwd", cwd)
     if folder == b"":
         raise ValueError("cwd: expected a folder, or None")
-    return Job(words, folder, variables, child_marks, has_socket)
+    return Launch(words, folder, variables, child_marks, has_socket)
 
 
 def _encode(field: str, word: _Word) -> bytes:

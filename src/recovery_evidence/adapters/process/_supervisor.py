@@ -1,12 +1,12 @@
 """A script that parents one child, and stops everything that the child leaves behind.
 
-It is a process of its own because a subreaper adopts every orphan below it: only where it has no
-other children does "none left" prove that this child's descendants are gone. It imports nothing
-of the package, so that it starts fast.
+On Linux it adopts the child's orphans. It has no other children, so once it has none left, all the
+descendants are gone. The caller's own process could not prove that. The script imports nothing of
+the package, so that it starts fast.
 
-Over the control socket it speaks JSON lines. It says `ready` and reads a job. Then it says `pid`,
-and either `errno` or `status`, `killed` and `reclaimed`. Any further input, or its end, means
-"kill the child".
+Over the control socket it speaks JSON lines. It says `ready` and reads what to start. Then it says
+`pid`, and either `errno` or `status`, `killed`, `left_running` and `reclaimed`. Any further input,
+or its end, means "kill the child".
 """
 
 import ctypes
@@ -24,6 +24,7 @@ from contextlib import suppress
 from typing import Any
 
 CHILD_FD = 3  # a POSIX shell can redirect only single digits
+MAX_LINGER_SECONDS = 0.25  # for the descendants of a child that exited 0
 
 _PR_SET_CHILD_SUBREAPER = 36
 _PARENT_CHECK_SECONDS = 0.2
@@ -46,28 +47,47 @@ def _children() -> list[int]:
 
 
 def _kill_group(pid: int) -> None:
-    # The child is not reaped yet, so neither its pid nor its group's can be someone else's.
+    # An id is not reused while its process is unreaped or its group has members.
     for target in (-pid, pid):
         with suppress(OSError):
             os.kill(target, signal.SIGKILL)
 
 
-def _sweep(pid: int, adopts: bool, deadline: float) -> tuple[int | None, bool]:
-    """Kill and reap every descendant. Gives the child's status, and whether all are proven gone."""
-    status = None
-    while time.monotonic() < deadline:
-        try:
-            reaped, raw = os.waitpid(-1, os.WNOHANG)
-        except ChildProcessError:
-            return status, adopts
-        if reaped == pid and status is None:
-            status = os.waitstatus_to_exitcode(raw)
-        elif reaped == 0:
+def _has_descendants(pid: int, *, adopts: bool) -> bool:
+    """The child itself has been reaped. Where orphans are not adopted, only its group is seen."""
+    try:
+        if adopts:
+            while os.waitpid(-1, os.WNOHANG)[0]:
+                pass
+        else:
+            os.killpg(pid, 0)
+    except OSError as error:
+        return isinstance(error, PermissionError)
+    return True
+
+
+def _end_all(child: "subprocess.Popen[bytes]", seconds: float, *, adopts: bool) -> dict[str, Any]:
+    """Kill and reap the child and its descendants, and give the fields that say how that went."""
+    ended = os.waitid(os.P_PID, child.pid, _ENDED)
+    if ended is None or ended.si_status != 0:
+        _kill_group(child.pid)
+    with suppress(subprocess.TimeoutExpired):
+        child.wait(seconds / 2)
+    # After a success, a helper such as `tee` may need a moment to end by itself.
+    kill_at = time.monotonic() + (MAX_LINGER_SECONDS if child.returncode == 0 else 0)
+    deadline, left_running = kill_at + seconds, ended is None
+    while (remain := _has_descendants(child.pid, adopts=adopts)) and time.monotonic() < deadline:
+        if time.monotonic() >= kill_at:
+            left_running = True
+            if not adopts:
+                _kill_group(child.pid)
+                break
             with suppress(OSError):
-                for child in _children() if adopts else ():
-                    _kill_group(child)
-            time.sleep(_SWEEP_SECONDS)
-    return status, False
+                for orphan in _children():
+                    _kill_group(orphan)
+        time.sleep(_SWEEP_SECONDS)
+    reclaimed = adopts and not remain
+    return {"status": child.returncode, "left_running": left_running, "reclaimed": reclaimed}
 
 
 def _has_ended(pid: int) -> bool:
@@ -104,15 +124,15 @@ def _watch_signals() -> int:
     return reader
 
 
-def _spawn(job: dict[str, Any], before_exec: Callable[[], None]) -> "subprocess.Popen[bytes]":
+def _spawn(launch: dict[str, Any], before_exec: Callable[[], None]) -> "subprocess.Popen[bytes]":
     def raw(text: str) -> bytes:
         return text.encode("latin-1")
 
     return subprocess.Popen(
-        [raw(word) for word in job["argv"]],
-        cwd=job["cwd"] and raw(job["cwd"]),
-        env={raw(name): raw(value) for name, value in job["env"]},
-        pass_fds=[CHILD_FD] if job["has_socket"] else [],
+        [raw(word) for word in launch["argv"]],
+        cwd=launch["cwd"] and raw(launch["cwd"]),
+        env={raw(name): raw(value) for name, value in launch["env"]},
+        pass_fds=[CHILD_FD] if launch["has_socket"] else [],
         process_group=0,
         preexec_fn=before_exec,
     )
@@ -138,20 +158,18 @@ def main() -> None:
 
     tell(ready=True)
     with control.makefile("rb") as lines:
-        job = json.loads(lines.readline())
-    adopts = job["linux"] and _adopt_orphans()
+        launch = json.loads(lines.readline())
+    adopts = launch["linux"] and _adopt_orphans()
     try:
         # The child sends its own pid before it runs the program. The caller can then kill it
         # even if this process dies right after the fork.
-        child = _spawn(job, lambda: tell(pid=os.getpid()))
+        child = _spawn(launch, lambda: tell(pid=os.getpid()))
     except OSError as error:
         tell(errno=error.errno, filename=error.filename and os.fsdecode(error.filename))
         return
     os.close(CHILD_FD)
-    killed = _await_end_or_order(child.pid, control, signals, job["parent"])
-    _kill_group(child.pid)
-    status, reclaimed = _sweep(child.pid, adopts, time.monotonic() + job["cleanup_seconds"])
-    tell(status=status, killed=killed, reclaimed=reclaimed)
+    killed = _await_end_or_order(child.pid, control, signals, launch["parent"])
+    tell(killed=killed, **_end_all(child, launch["cleanup_seconds"], adopts=adopts))
 
 
 if __name__ == "__main__":
