@@ -8,7 +8,7 @@ import anyio
 import pytest
 
 from recovery_evidence import intent_digest
-from recovery_evidence.adapters._engines import Action, Judge, concerns_a_journal
+from recovery_evidence.adapters._engines import Judge, Move, concerns_a_journal
 from recovery_evidence.recording import (
     AlreadyCompletedError,
     AttemptInProgressError,
@@ -26,7 +26,7 @@ from recovery_evidence.recording._core import machine
 from tests.support import MAYBE
 from tests.support.journals import READY, SHORT, Worker, fail, outwait, resolve, succeed
 
-FAIL, WAIT, LEAVE, RETRY = Action
+FAIL, WAIT, LEAVE, RETRY = Move
 
 
 class SdkError(Exception):
@@ -59,14 +59,14 @@ def enter(operation, inside=lambda attempt: None, **options):
 
 
 def answer(journal, error, on=Exception):
-    found = Judge(journal, on).answer(error)
-    assert found.action is LEAVE or concerns_a_journal(error)
+    found = Judge(journal, on).ruling(error)
+    assert found.move is LEAVE or concerns_a_journal(error)
     return found
 
 
 def outcome(journal, error, on=Exception):
     found = answer(journal, error, on)
-    return found.action, type(found.error)
+    return found.move, type(found.error)
 
 
 @contextmanager
@@ -139,9 +139,9 @@ def test_a_name_that_has_used_all_its_attempts_is_final():
 def test_a_failure_before_the_mark_is_retried_if_on_agrees(journal, operation, wrapper):
     error = wrapper(fail(operation, marked=False))
     assert answer(journal, error) == (RETRY, error, None)
-    assert answer(journal, error, lambda _: True).action is RETRY
+    assert answer(journal, error, lambda _: True).move is RETRY
     assert answer(journal, error, KeyError) == (FAIL, error, None)
-    assert answer(journal, error, lambda _: False).action is FAIL
+    assert answer(journal, error, lambda _: False).move is FAIL
 
 
 @pytest.mark.parametrize("wrapper", WRAPPERS.values(), ids=WRAPPERS)
@@ -174,13 +174,13 @@ def test_an_inner_quarantine_is_final_though_the_outer_operation_was_freed(journ
 
 def test_the_steps_of_a_task_group_are_retried_if_each_may_be(journal):
     errors = [fail(journal.operation(name), marked=False) for name in "ab"]
-    assert answer(journal, ExceptionGroup("tasks", errors)).action is RETRY
-    assert answer(journal, ExceptionGroup("tasks", [*errors, KeyError()])).action is LEAVE
+    assert answer(journal, ExceptionGroup("tasks", errors)).move is RETRY
+    assert answer(journal, ExceptionGroup("tasks", [*errors, KeyError()])).move is LEAVE
 
 
 def test_on_is_asked_about_the_only_error_of_a_group_inside_the_attempt(journal, operation):
     error = fail(operation, marked=False, error=ExceptionGroup("tasks", [ConnectionError()]))
-    assert [answer(journal, error, on).action for on in (OSError, KeyError)] == [RETRY, FAIL]
+    assert [answer(journal, error, on).move for on in (OSError, KeyError)] == [RETRY, FAIL]
 
 
 @pytest.mark.parametrize("wrapper", list(WRAPPERS.values())[:3], ids=list(WRAPPERS)[:3])
@@ -198,7 +198,7 @@ def test_on_is_asked_about_a_timeout_around_the_attempt(library, wrapper):
 
     journal = MemoryJournal()
     error = wrapper(caught(lambda: anyio.run(main, backend=library.split()[-1])))
-    assert [answer(journal, error, on).action for on in (TimeoutError, KeyError)] == [RETRY, FAIL]
+    assert [answer(journal, error, on).move for on in (TimeoutError, KeyError)] == [RETRY, FAIL]
 
 
 def test_an_error_that_stands_for_a_cancellation_is_left_alone(journal, operation):
@@ -241,7 +241,7 @@ def test_a_fenced_task_waits_retries_or_fails_as_its_successor_left_the_operatio
         elif then == "fails":
             raise SdkError
 
-    assert answer(journal, caught(work), on=()).action is expected
+    assert answer(journal, caught(work), on=()).move is expected
 
 
 @pytest.mark.parametrize(("is_void", "expected"), [(False, WAIT), (True, RETRY)])
@@ -252,7 +252,7 @@ def test_a_task_whose_success_is_overruled_by_a_void_runs_again(is_void, expecte
     operation.reconcile(lambda held: None, void=lambda held: is_void)
     error = caught(owner.end)
     assert type(error) is AttemptSealedError
-    assert answer(journal, error, on=()).action is expected
+    assert answer(journal, error, on=()).move is expected
 
 
 def test_an_effect_outside_any_attempt_is_final(journal):
@@ -281,7 +281,7 @@ def test_an_operation_that_moves_on_while_it_is_judged_is_not_given_up(monkeypat
     error = fail(operation := journal.operation("charge"), marked=False)
     judge, retry_if = Judge(journal, Exception), journal.retry_if
     monkeypatch.setattr(journal, "retry_if", lambda on: Worker(operation) and retry_if(on))
-    assert judge.answer(error).action is WAIT
+    assert judge.ruling(error).move is WAIT
 
 
 def test_an_error_unrelated_to_any_journal_is_left_alone_without_a_read(

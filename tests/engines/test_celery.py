@@ -8,7 +8,7 @@ from functools import partial
 import pytest
 
 from recovery_evidence import intent_digest
-from recovery_evidence._bounds import MAX_REDELIVERIES
+from recovery_evidence.adapters.celery import MAX_WAITS
 from recovery_evidence.recording import (
     AlreadyCompletedError,
     AttemptInProgressError,
@@ -235,7 +235,7 @@ def test_a_retry_from_inside_the_block_waits_for_the_attempts_end(stage, order):
 
 def test_a_task_that_has_used_all_its_waits_fails_with_the_refusal(stage, order):
     Worker(stage.journal.operation(order), lease=3600)
-    task = stage.send(order, task="place with autoretry", headers={_WAITS: MAX_REDELIVERIES})
+    task = stage.send(order, task="place with autoretry", headers={_WAITS: MAX_WAITS})
     error = stage.outcome(task)
     assert (type(error), error.operation) == (AttemptInProgressError, order)
     assert 3000 < error.retry_after < 3600
@@ -417,13 +417,13 @@ def put_off(charge, waits):
 @pytest.mark.parametrize(
     ("lease", "waits", "visibility", "expected"),
     [
-        (30 * 86400, 0, None, (60, 0)),
-        (30 * 86400, 99, 43200, (60, 99)),
-        (3600, 0, 30, (15, 0)),
-        (50, 0, None, (pytest.approx(45, abs=5), 1)),
+        (30 * 86400, 0, None, (15, 0)),  # a predefined SQS queue has 30 s, whatever Celery is told
+        (30 * 86400, 399, 43200, (15, 399)),
+        (3600, 0, 10, (5, 0)),
+        (14, 0, None, (pytest.approx(10, abs=4), 1)),
         (None, 2, None, (4, 3)),
-        (None, 99, None, (60, 100)),
-        (None, 99, 30, (15, 100)),
+        (None, 399, None, (15, 400)),
+        (None, 99, 10, (5, 100)),
     ],
 )
 def test_a_pause_stays_under_the_visibility_timeout_and_a_lease_counts_as_one_wait(

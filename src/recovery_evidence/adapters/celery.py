@@ -1,13 +1,13 @@
 """Has Celery wait, retry or give up as the journal says. Needs the `celery` extra."""
 
+import math
 from collections.abc import Callable
 from functools import wraps
 from typing import Any, NoReturn
 
-from .._bounds import MAX_REDELIVERIES, MAX_REDELIVERY_PAUSE_SECONDS
 from .._extras import needs_extra
 from ..recording import Journal
-from ._engines import Action, Answer, Judge, On
+from ._engines import Judge, Move, On, Ruling
 
 with needs_extra("celery"):
     from celery import Task
@@ -15,6 +15,10 @@ with needs_extra("celery"):
     from celery.utils.time import get_exponential_backoff_interval
 
 __all__ = ["task_class"]
+
+# Half of 30 s, the default visibility timeout of an SQS queue that Celery did not create itself.
+MAX_COUNTDOWN_SECONDS = 15.0
+MAX_WAITS = 400  # of one task for the journal, which makes about 100 minutes
 
 _WAITS = "recovery_evidence_waits"  # a message header that counts how often the task was put off
 _FINAL = "_recovery_evidence_final"  # the request's attribute for an error that must not be retried
@@ -83,14 +87,14 @@ def _guard(task: Task, run: Callable[..., Any], judge: Judge) -> Callable[..., A
         except Exception as error:
             if task.request.called_directly:
                 raise
-            answer = judge.answer(error)
-            if answer.action is Action.LEAVE:
+            ruling = judge.ruling(error)
+            if ruling.move is Move.LEAVE:
                 raise
-            if answer.action is Action.RETRY:
+            if ruling.move is Move.RETRY:
                 _retry(task, error)
-            if answer.action is Action.WAIT:
-                _put_off(task, answer)
-            _fail(task, answer.error)
+            if ruling.move is Move.WAIT:
+                _put_off(task, ruling)
+            _fail(task, ruling.error)
 
     return guarded
 
@@ -110,22 +114,22 @@ def _retry(task: Task, error: Exception) -> NoReturn:
     raise task.retry(exc=error, **options)
 
 
-def _put_off(task: Task, answer: Answer) -> NoReturn:
+def _put_off(task: Task, ruling: Ruling) -> NoReturn:
     """Send the task again for later, as `task.retry` does, but leave its `max_retries` alone."""
     headers = task.request.as_execution_options()["headers"] or {}
     waits = headers.get(_WAITS, 0)
-    if waits >= MAX_REDELIVERIES or task.request.is_eager:  # an eager task has no queue to wait in
-        _fail(task, answer.error)
-    seconds = min(max(answer.lease_left_seconds, 2.0**waits), _longest_pause_seconds(task))
+    if waits >= MAX_WAITS or task.request.is_eager:  # an eager task has no queue to wait in
+        _fail(task, ruling.error)
+    seconds = min(max(ruling.lease_left_seconds, 2.0**waits), _longest_pause_seconds(task))
     # A long lease takes many pauses, but it is sure to end, so only the last of them counts.
-    if seconds >= answer.lease_left_seconds:
+    if seconds >= ruling.lease_left_seconds:
         waits += 1
     again = task.signature_from_request(countdown=seconds, headers=headers | {_WAITS: waits})
     try:
         again.apply_async()
     except Exception as trouble:
         _fail(task, Reject(trouble, requeue=task.acks_late))
-    raise Retry(exc=answer.error, when=seconds, sig=again)
+    raise Retry(exc=ruling.error, when=seconds, sig=again)
 
 
 def _longest_pause_seconds(task: Task) -> float:
@@ -134,10 +138,8 @@ def _longest_pause_seconds(task: Task) -> float:
     If that outlasts the broker's visibility timeout, the broker delivers the message again. Both
     copies then succeed, and each of them starts the next task of a chain.
     """
-    options = task.app.conf.broker_transport_options or {}
-    if timeout_seconds := options.get("visibility_timeout"):
-        return min(MAX_REDELIVERY_PAUSE_SECONDS, float(timeout_seconds) / 2)
-    return MAX_REDELIVERY_PAUSE_SECONDS  # the defaults of Redis and SQS are 30 minutes or more
+    timeout_seconds = (task.app.conf.broker_transport_options or {}).get("visibility_timeout")
+    return min(MAX_COUNTDOWN_SECONDS, float(timeout_seconds or math.inf) / 2)
 
 
 def _fail(task: Task, error: BaseException) -> NoReturn:

@@ -13,7 +13,7 @@ from .._bounds import MAX_REDELIVERY_PAUSE_SECONDS
 from .._extras import needs_extra
 from ..recording import Journal, JournalError
 from ..recording._for_engines import off_the_loop
-from ._engines import Action, Answer, Judge, On, concerns_a_journal
+from ._engines import Judge, Move, On, Ruling, concerns_a_journal
 
 with needs_extra("temporal"):
     from temporalio import activity
@@ -85,16 +85,16 @@ class _Inbound(ActivityInboundInterceptor):
             if isinstance(error, CancelledError) or not concerns_a_journal(error):
                 raise
             try:
-                answer = await off_the_loop(self._judge.journal, partial(self._judge.answer, error))
+                ruling = await off_the_loop(self._judge.journal, partial(self._judge.ruling, error))
             except JournalError as trouble:
-                answer = Answer(Action.WAIT, trouble)
-            if answer.action in (Action.LEAVE, Action.RETRY):
+                ruling = Ruling(Move.WAIT, trouble)
+            if ruling.move in (Move.LEAVE, Move.RETRY):
                 raise
             pause_seconds = 0.0
-            if answer.lease_left_seconds:
+            if ruling.lease_left_seconds:
                 info, ran_seconds = activity.info(), time.monotonic() - started
-                pause_seconds = _pause_seconds(answer.lease_left_seconds, info, ran_seconds)
-            raise _as_failure(answer, pause_seconds) from error
+                pause_seconds = _pause_seconds(ruling.lease_left_seconds, info, ran_seconds)
+            raise _as_failure(ruling, pause_seconds) from error
 
 
 def _pause_seconds(lease_left_seconds: float, info: activity.Info, ran_seconds: float) -> float:
@@ -120,16 +120,16 @@ def _pause_seconds(lease_left_seconds: float, info: activity.Info, ran_seconds: 
     return min(max(doubling, time_left_seconds * 0.5**tries_left), longest)
 
 
-def _as_failure(answer: Answer, pause_seconds: float) -> ApplicationError:
-    error = answer.error
+def _as_failure(ruling: Ruling, pause_seconds: float) -> ApplicationError:
+    error = ruling.error
     message, kind = str(error), type(error).__name__
-    details = [] if answer.evidence is None else [wire.to_dict(answer.evidence)]
+    details = [] if ruling.evidence is None else [wire.to_dict(ruling.evidence)]
     if isinstance(error, ApplicationError):  # the activity's own, which its workflow may know
         message, kind, details = error.message, error.type or kind, list(error.details)
     return ApplicationError(
         message,
         *details,
         type=kind,
-        non_retryable=answer.action is Action.FAIL,
+        non_retryable=ruling.move is Move.FAIL,
         next_retry_delay=timedelta(seconds=pause_seconds) if pause_seconds > 0 else None,
     )
