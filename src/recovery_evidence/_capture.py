@@ -4,13 +4,18 @@ An exception's class can override almost anything with code that raises. Recordi
 not fail in turn, so nothing here relies on such code.
 """
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Sequence
 
 from ._bounds import MAX_NAME_CHARS, MAX_STACK_FRAMES, MAX_TEXT_CHARS
 
 # The built-in descriptors, which a class or metaclass cannot replace with code that raises.
 _name_of = type.__dict__["__name__"].__get__
 _traceback_of = BaseException.__dict__["__traceback__"].__get__
+
+# A stored frame may be read on another machine, so only its path can say whose code it is.
+_OURS = r"(^|[\\/])recovery_evidence[\\/]"
+_INSTALLED = r"^<|[\\/](site|dist)-packages[\\/]|/lib(64)?/(python|pypy)\d|\\Lib\\"
 
 
 def type_name(error: BaseException) -> str:
@@ -32,12 +37,25 @@ def stack(error: BaseException) -> tuple[str, ...]:
     frames = []
     entry = _traceback_of(error)
     while entry is not None:
-        frames.append((entry.tb_frame.f_code, entry.tb_lineno))
+        code = entry.tb_frame.f_code
+        frame = f"{code.co_filename}:{entry.tb_lineno} in {code.co_name}"
+        frames.append(_escape_surrogates(frame)[-MAX_NAME_CHARS:])
         entry = entry.tb_next
-    return tuple(
-        _escape_surrogates(f"{code.co_filename}:{line} in {code.co_name}")[-MAX_NAME_CHARS:]
-        for code, line in frames[-MAX_STACK_FRAMES:]
-    )
+    kept = frames[-MAX_STACK_FRAMES:]
+    # An SDK can fill the whole bound with its own frames, and an operator needs the caller's.
+    if len(frames) > len(kept) and (own := callers_frame(frames)) and own not in kept:
+        kept[0] = own
+    return tuple(kept)
+
+
+def callers_frame(frames: Sequence[str]) -> str | None:
+    """The innermost frame that is not in Python's library, an installed package or this library.
+
+    An application that is itself installed has none, and its outermost frame is given instead.
+    """
+    others = [frame for frame in frames if not re.search(_OURS, frame)]
+    own = [frame for frame in others if not re.search(_INSTALLED, frame)] or others[:1]
+    return own[-1] if own else None
 
 
 def _escape_surrogates(text: str) -> str:

@@ -55,7 +55,7 @@ _REMEDIES = {
         "Ask the outside system whether the effect happened."
     ),
     QuarantineReason.CONTEXT_NOT_CLOSED: (
-        "Close the attempt's browser context or session, and confirm that it is closed."
+        "Confirm that every connection, session and transaction of the attempt is closed."
     ),
     QuarantineReason.RESOURCES_NOT_RECLAIMED: (
         "Stop whatever the attempt left running, and confirm that nothing of it can still act."

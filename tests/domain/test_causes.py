@@ -58,3 +58,14 @@ def test_ctrl_c_inside_describe_reaches_the_caller():
 def test_from_exception_refuses_what_is_not_an_exception():
     with pytest.raises(TypeError, match="^error: expected an exception, got type$"):
         Cause.from_exception(OSError)
+
+
+def test_a_deep_sdk_does_not_push_the_callers_frame_out():
+    sdk = {}
+    source = "def send(n):\n    return send(n - 1) if n else 1 / 0"
+    exec(compile(source, "/venv/site-packages/sdk.py", "exec"), sdk)
+    try:
+        exec(compile("send(50)", "/app/shop.py", "exec"), sdk)
+    except ZeroDivisionError as error:
+        stack = Cause.from_exception(error).stack
+    assert stack == ("/app/shop.py:1 in <module>", *["/venv/site-packages/sdk.py:2 in send"] * 31)
