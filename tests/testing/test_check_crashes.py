@@ -102,4 +102,4 @@ def test_without_fork_crashes_are_refused_and_the_rest_works(monkeypatch):
     monkeypatch.delattr(os, "fork")
     with pytest.raises(ValueError, match="crashes: this platform has no os.fork"):
         check_http(post, crashes=True)
-    assert check_http(post).cases == 12
+    assert check_http(post).cases == 14

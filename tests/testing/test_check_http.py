@@ -45,11 +45,15 @@ def test_each_fault_reaches_the_client_as_described_and_the_fake_only_if_it_comm
         (429, 0),
         (503, 0),
         (ConnectionResetError, 1),
+        (http.client.RemoteDisconnected, 1),
         (http.client.IncompleteRead, 1),
-        *[(status, 1) for status in (500, 502, 503, 504)],
+        *[(status, 1) for status in (500, 502, 503, 504, 503)],
         (504, 1),
     ]
-    assert report == Report(cases=12, finished=1)  # it outwaited the silence
+    assert report == Report(cases=14, finished=1)  # it outwaited the silence
+    assert len(report.unfinished) == 13
+    assert report.unfinished["POST /charges: close after the commit"] == "RemoteDisconnected"
+    assert "'POST /charges: connection refused': 'ConnectionRefusedError'" in repr(report)
     with pytest.raises(attrs.exceptions.FrozenInstanceError):
         report.cases = 0
 
@@ -67,7 +71,7 @@ def test_each_of_several_writes_meets_each_fault():
         for path in ("/charges", "/mails", "/mails"):
             post(service, path)
 
-    assert check_http(run).cases == 3 * 12
+    assert check_http(run).cases == 1 + 3 * 14
     assert check_http(run, only="POST /mails #2: connection refused") == Report(cases=1, finished=0)
 
 
@@ -77,7 +81,7 @@ def test_writes_that_are_sent_at_the_same_time_each_meet_each_fault():
         with ThreadPoolExecutor(3) as pool:
             list(pool.map(lambda path: post(service, path), ("/a", "/b", "/c")))
 
-    assert check_http(run).cases == 3 * 12
+    assert check_http(run).cases >= 3 * 14
 
 
 def test_exactly_one_connection_is_refused_so_an_endless_retry_of_refusals_passes():
@@ -176,7 +180,7 @@ def test_a_step_that_goes_on_after_a_failed_gather_is_counted_in_its_own_case():
     async def run(service):
         await asyncio.gather(post_after(0, service), post_after(0.01, service, "/mails"))
 
-    assert check_http(run).cases == 2 * 12
+    assert check_http(run).cases >= 2 * 14
 
 
 @pytest.mark.parametrize("crashes", [False, True])
@@ -222,14 +226,16 @@ def test_a_write_that_an_earlier_case_left_behind_is_named_and_not_called_a_dupl
 
 
 @pytest.mark.parametrize("method", ["PUT", "DELETE"])
-def test_a_repeated_put_or_delete_commits_once_only_if_it_is_identical(method):
+def test_a_repeated_put_or_delete_commits_once_only_if_it_is_repeatable_and_identical(method):
     only = f"{method} /orders/{{name}}: reset after the commit"
+    vouched = {"only": only, "repeatable": lambda request: request.method == method}
 
     def run(body):
         return twice(lambda service: send(service, method, f"/orders/{service.name}", body()))
 
-    assert check_http(run(lambda: "same"), only=only).finished == 1
-    assert "twice" in failure_of(check_http, run(lambda: uuid.uuid4().hex), only=only)
+    assert "pass repeatable=" in on_one_line(failure_of(check_http, run(lambda: "a"), only=only))
+    assert check_http(run(lambda: "a"), **vouched).finished == 1
+    assert "twice" in failure_of(check_http, run(lambda: uuid.uuid4().hex), **vouched)
 
 
 def test_an_id_that_adds_the_number_of_the_try_to_the_name_hides_no_duplicate():
@@ -261,7 +267,7 @@ def test_a_write_that_the_provider_refuses_is_no_commit():
     def provider(request):
         return (401, "stale") if request.body == b"stale token" else "ok"
 
-    assert check_http(run, provider).cases == 24
+    assert check_http(run, provider).cases >= 2 * 14
 
 
 def test_the_fake_is_asked_once_for_a_key_and_another_body_gets_422():
@@ -270,17 +276,21 @@ def test_the_fake_is_asked_once_for_a_key_and_another_body_gets_422():
     def run(service):
         asked.clear()
         key = {"idempotency-key": service.name}
-        answers[:] = [post(service, headers=key), post(service, headers=key)]
-        with pytest.raises(Rejected, match="422"):
+        try:
+            post(service, headers=key)
+        except OSError:
+            answers[:] = [post(service, headers=key), post(service, headers=key)]
             post(service, body="another", headers=key)
 
     def provider(request):
-        asked.append(request)
-        return uuid.uuid4().hex
+        asked.append(uuid.uuid4().hex)
+        return asked[-1].encode()
 
-    check_http(run, provider, only="POST /charges #2: silence after the commit", **KEYED)
+    assert check_http(run, provider, only=RESET_AFTER, **KEYED).unfinished == {
+        RESET_AFTER: "Rejected"
+    }
+    assert answers == [asked[0].encode()] * 2
     assert len(asked) == 1
-    assert answers[0] == answers[1]
 
 
 def test_a_key_follows_a_307_to_its_new_path_and_is_honoured_there():
@@ -415,10 +425,15 @@ async def coroutine_function(argument):
         ({"provider": coroutine_function}, TypeError, "provider: expected a plain function"),
         ({"provider": lambda _: (1, 2, 3)}, TypeError, r"or \(status, value\)"),
         ({"provider": lambda _: (99, {})}, ValueError, "provider's status"),
-        ({"provider": lambda _: b"bytes"}, TypeError, "not JSON serializable"),
+        ({"provider": lambda _: {1j}}, TypeError, "not JSON serializable"),
+        ({"provider": lambda _: (200, {}, {"Age": 1})}, TypeError, "header value: expected str"),
+        ({"provider": lambda _: bytes(17 << 20)}, ValueError, "answer: expected at most"),
+        ({"repeatable": True}, TypeError, "repeatable: expected a function"),
+        ({"repeatable": coroutine_function}, TypeError, "repeatable: expected a plain function"),
+        ({"idempotency_key": coroutine_function}, TypeError, "key: expected a plain function"),
         ({"harmless": True}, TypeError, "harmless: expected a function"),
         ({"harmless": coroutine_function}, TypeError, "harmless: expected a plain function"),
-        ({"idempotency_key": True}, TypeError, "idempotency_key: expected str"),
+        ({"idempotency_key": True}, TypeError, "expected a header's name or a function"),
         ({"idempotency_key": "Key: 17"}, ValueError, "expected a header's name"),
         ({"commits": 1}, TypeError, "commits: expected a function"),
         ({"commits": lambda _: True}, TypeError, "commits' answer: expected a number"),

@@ -21,14 +21,15 @@ def test_a_failure_lists_each_way_once_with_the_simplest_first():
 
     lines = failure_of(check_http, run).splitlines()
     assert [line for line in lines if line[:1].strip()] == [
-        "check_http: 4 of 12 cases failed, in 2 ways.",
+        "check_http: 5 of 16 cases failed, in 2 ways.",
         "1. Work was lost: run returned, yet POST /charges was never committed. A run without a "
         "fault commits it once.",
         "2. POST /charges was committed twice, but a run without a fault commits it once.",
     ]
     assert lines[3:6] == [
         "   What happened:",
-        "     POST /charges: the client got a 429, and the provider never got the request",
+        "     POST /charges: the client got a 429 with Retry-After, and the provider never got the "
+        "request",
         "     run returned",
     ]
 
@@ -99,4 +100,4 @@ def test_the_readmes_example_finds_the_double_charge_and_passes_the_mended_code(
     ordinary, mended = output.split("The mended loop")
     assert "POST /charges was committed twice" in ordinary
     assert "the provider committed it, but then the connection was reset" in ordinary
-    assert "Report(cases=12, finished=12)" in mended
+    assert "Report(cases=20, finished=15," in mended

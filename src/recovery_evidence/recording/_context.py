@@ -19,6 +19,8 @@ innermost: ContextVar[Any] = ContextVar("recovery_evidence.attempt", default=Non
 before_step: ContextVar[Callable[[Any, str], None] | None] = ContextVar(
     "recovery_evidence.before_step", default=None
 )
+# These get the same in every thread, whatever its context. Only `testing` adds to them.
+step_hooks: list[Callable[[Any, str], None]] = []
 
 
 class Lookup:

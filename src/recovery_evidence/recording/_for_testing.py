@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from contextvars import ContextVar
 from functools import partial
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple, NoReturn, Protocol
 
 from .. import InterruptionKind
 from . import _context
@@ -20,6 +20,27 @@ from ._core.facts import ALL_FACTS
 from ._core.model import OperationState, Record, Step, Stored
 from ._live.attempt import surrounding_owner
 from ._recorder import Recorder
+
+
+class StepObserver(Protocol):
+    def __call__(self, operation: str, *, is_in_context: bool) -> None: ...
+
+
+@contextmanager
+def noting_steps(observer: StepObserver) -> Iterator[None]:
+    """Tell the observer of each step in this process, and whether this context led to it."""
+    is_inside = ContextVar("recovery_evidence.is_inside", default=False)
+
+    def hook(recorder: Recorder, name: str) -> None:
+        observer(name, is_in_context=is_inside.get())
+
+    token = is_inside.set(True)
+    _context.step_hooks.append(hook)
+    try:
+        yield
+    finally:
+        _context.step_hooks.remove(hook)
+        is_inside.reset(token)
 
 
 class Death(BaseException):
@@ -98,8 +119,7 @@ def report_touched_operations(report: Callable[[Touched], None]) -> None:
             report(Touched(pickled_store, name, os.getpid()))
             reported.add(key)
 
-    # As the default of a new variable, the hook also reaches threads that copy no context.
-    _context.before_step = ContextVar(before_step.name, default=report_once)
+    _context.step_hooks.append(report_once)
 
 
 def end_attempts(operations: Sequence[Touched]) -> bool:

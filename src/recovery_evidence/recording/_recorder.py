@@ -74,6 +74,8 @@ class Recorder:
         """
         if (before_step := _context.before_step.get()) is not None:
             before_step(self, name)
+        for hook in tuple(_context.step_hooks):
+            hook(self, name)
         store = self._store
         while True:  # each repeat means that a guess was wrong, or another writer made progress
             guessed, before, guess = guess is not None, guess or store.read(name), None

@@ -21,7 +21,8 @@ def check_http(
     provider: str | Callable[[Any], object] | None = None,
     *,
     harmless: Callable[[Any], object] | None = None,
-    idempotency_key: str | None = None,
+    repeatable: Callable[[Any], object] | None = None,
+    idempotency_key: str | Callable[[Any], object] | None = None,
     commits: Callable[[str], int | Mapping[Any, int]] | None = None,
     crashes: bool = False,
     only: str | None = None,
@@ -29,32 +30,37 @@ def check_http(
     """Test that code which sends HTTP requests neither repeats nor loses its work under faults.
 
     The check puts a loopback server in front of your fake provider, and calls `run` once for each
-    case. In each case, one write meets one fault, such as a reset after the provider has committed
+    case. In each case, one request meets a fault, such as a reset after the provider has committed
     it. A write is any request but GET, HEAD or OPTIONS. It commits if the provider answers it with
     a status below 400. The code under test need not use this library.
 
     Two laws must hold. Nothing commits more often than in a clean run, which is one with no fault.
-    And if `run` returns, nothing has committed less often. To give up, `run` raises.
+    And if `run` returns, nothing has committed less often. To give up, `run` raises, and in an
+    outage it has to. If it used a journal and raised, it is called again, as a queue would do.
 
     Args:
         run: The code under test, sync or async. It gets a `service`, whose `url` is the base URL to
             call. `service.name` is new in each case, so use it as the id of the work.
         provider: Your fake. It is a base URL on loopback, or a function of the request that gives a
-            JSON value or `(status, value)`. The request has `method`, `path`, `query`, `headers`
-            and `body`, which is bytes. Without a fake, each request gets `200 {}`.
-        harmless: A function of the request that is true for those that may safely be repeated,
-            such as a login. They meet no fault, and are not counted.
-        idempotency_key: The name of a header that the real provider honours. The fake is then asked
-            once for each key, and its answer is replayed. The same key on another request gets 422.
+            value, `(status, value)` or `(status, value, headers)`. A value is bytes, or is sent as
+            JSON. The request has `method`, `path`, `query`, `headers` and `body`, which is bytes.
+            Without a fake, each request gets `200 {}`.
+        harmless: A function of the request that is true for those that do no work, such as a login
+            or a search by POST. They are treated as reads, and are not counted.
+        repeatable: A function of the request that is true if identical sends of it act once, as
+            with most uses of PUT and DELETE. Without it, every write counts each time.
+        idempotency_key: The name of a header that the real provider honours, or a function of the
+            request that gives its key or `None`. The fake is then asked once for each key, and its
+            answer is replayed. The same key with another URL or body gets 422.
         commits: Your own count, in place of the count for each method and path. It takes a case's
             name, and gives a number, or a mapping from each effect to its number.
-        crashes: Also kill the worker before and after each commit, and call `run` again after
-            every ending, as a queue would. Each call then runs in a fork of its own, so `run` must
-            open its own connections and threads.
+        crashes: Also kill the worker before and after each commit, start a second worker while a
+            write is on its way, and call `run` again after every ending. Each call then runs in a
+            fork of its own, so `run` must open its own connections and threads.
         only: The text of one case, copied from a failure, to replay that case alone.
 
     Returns:
-        How many cases were tried, and in how many `run` returned.
+        How many cases were tried, and in which of them `run` did not return.
 
     Raises:
         AssertionError: A law was broken, or `run` could not be checked, as when it hangs or fails
@@ -63,7 +69,7 @@ def check_http(
         ValueError: `provider` is not on loopback, `only` names no case, or `crashes` is set on a
             platform without `fork`.
 
-    An error in `provider`, `harmless` or `commits` is raised as it is.
+    An error in `provider` or in one of the other functions is raised as it is.
 
     Example:
         >>> from urllib.request import urlopen
@@ -81,17 +87,24 @@ def check_http(
         ...
     """
     # These need h11, and the rest of this package works without it.
+    from ._sockets.http.ledger import Options
     from ._sockets.http.protocol import HttpProtocol
-    from ._sockets.http.server import Options
 
-    for field, hook in (("harmless", harmless), ("commits", commits)):
+    for field, hook in (("harmless", harmless), ("repeatable", repeatable), ("commits", commits)):
         if hook is not None and not callable(hook):
             wrong_type(field, hook, "a function")
-    if idempotency_key is not None:
-        check_type("idempotency_key", idempotency_key, str)
+    if isinstance(idempotency_key, str):
         if not _HEADER_NAME.fullmatch(idempotency_key):
             raise ValueError("idempotency_key: expected a header's name, such as 'Idempotency-Key'")
-    options = Options(make_provider(provider), harmless, idempotency_key, commits is not None)
+    elif idempotency_key is not None and not callable(idempotency_key):
+        wrong_type("idempotency_key", idempotency_key, "a header's name or a function")
+    options = Options(
+        provider=make_provider(provider),
+        harmless=harmless,
+        repeatable=repeatable,
+        idempotency_key=idempotency_key,
+        has_own_count=commits is not None,
+    )
     return run_check(HttpProtocol(options), run, commits, crashes, only)
 
 
@@ -123,7 +136,7 @@ def check_tcp(
         only: The text of one case, copied from a failure, to replay that case alone.
 
     Returns:
-        How many cases were tried, and in how many `run` returned.
+        How many cases were tried, and in which of them `run` did not return.
 
     Raises:
         AssertionError: A law was broken, or `run` could not be checked, as when it hangs or fails
@@ -151,9 +164,11 @@ def check_tcp(
         >>> with socketserver.TCPServer(("127.0.0.1", 0), Shop) as shop:
         ...     threading.Thread(target=shop.serve_forever).start()
         ...     case = "turn 1: cut after the server has answered"
-        ...     testing.check_tcp(order, shop.server_address, commits=orders.count, only=case)
+        ...     address = shop.server_address
+        ...     report = testing.check_tcp(order, address, commits=orders.count, only=case)
         ...     shop.shutdown()
-        Report(cases=1, finished=0)
+        >>> report.unfinished
+        {'turn 1: cut after the server has answered': 'ConnectionResetError'}
     """
     if not isinstance(address, tuple) or len(address) != 2:
         wrong_type("address", address, "a tuple of a host and a port")

@@ -8,8 +8,10 @@ from enum import Enum, auto
 import attrs
 
 from ... import _bounds
-from .faults import Action, Script
+from .faults import Action, Script, Sequel
 from .listener import Link, Listener
+
+MAX_OUTAGE_FAILURES = 200  # that one outage causes, before `run` counts as never giving up
 
 # After a check has given up, its connections fail. Most code then ends by itself within this time.
 _GRACE_SECONDS = 1.0
@@ -23,7 +25,7 @@ class How(Enum):
 
 
 @attrs.frozen
-class Ending:
+class CallEnd:
     """How one call of `run` ended.
 
     `text` names an error's type and never quotes it, since a client's errors hold whole URLs.
@@ -34,6 +36,9 @@ class Ending:
     error: BaseException | None = None
 
 
+Ending = CallEnd
+
+
 class Case:
     """The server's threads and the caller's thread share it."""
 
@@ -42,11 +47,17 @@ class Case:
         self.name = f"case-{uuid.uuid4().hex[:16]}"
         self.script = script
         self.history: list[str] = []
-        self.endings: list[Ending] = []
+        self.endings: list[CallEnd] = []
         self.has_fired = False
         self.was_outwaited = False
         self.requests = 0
         self.seconds = 0.0  # how long its calls took
+        self.has_used_journal = False  # this is not known of a fork
+
+        # What the protocol saw after the fault.
+        self.reachable_sequels: set[Sequel] = set()
+        self.has_outlasted_outage = False
+        self.emptied_effect: str | None = None
 
         # Either of these ends the whole check.
         self.halt_reason: str | None = None
@@ -91,6 +102,10 @@ class Case:
     @property
     def is_halted(self) -> bool:
         return self.halt_reason is not None or self.callers_error is not None
+
+    @property
+    def returns(self) -> int:
+        return sum(ending.how is How.RETURNED for ending in self.endings)
 
     def begin_call(self, listener: Listener, kill_worker: Callable[[], None]) -> None:
         self.listener, self.kill_worker = listener, kill_worker

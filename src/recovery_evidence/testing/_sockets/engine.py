@@ -13,11 +13,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Generic, TypeVar
 
+import attrs
+
 from ... import _bounds
 from ..._checks import check_type, wrong_type
+from ...recording._for_testing import noting_steps
 from ...recording._threads import on_event_loop
 from . import laws, report
-from .case import Case, How
+from .case import CallEnd, Case, How
 from .faults import Action, Script
 from .forked import ForkingWorker
 from .in_process import InProcessWorker, Run
@@ -82,7 +85,8 @@ def run_check(
     with _journal_warnings_hidden(), Port() as port, worker_class(run, port.address) as worker:
         engine = _Engine(protocol, worker, port.address, commits, crashes)
         try:
-            engine.try_cases(only)
+            with noting_steps(engine.note_step):
+                engine.try_cases(only)
         except _Halted as error:
             halt: _Halted | None = error
         else:
@@ -105,8 +109,7 @@ def run_check(
             "shorter timeout in this test.",
             stacklevel=3,
         )
-    finished = [any(each.how is How.RETURNED for each in case.endings) for case in engine.tried]
-    return Report(cases=len(finished), finished=sum(finished))
+    return report.summarize(engine.tried)
 
 
 def _check_arguments(check: str, run: Run, crashes: bool, only: str | None) -> None:
@@ -156,23 +159,41 @@ class _Engine(Generic[_C]):
         self._commits = commits
         self._crashes = crashes
         self._expected: Counts = {}
+        self._called: _C | None = None
+        self._withstood: dict[Script | None, Case] = {}
+
+    def note_step(self, operation: str, *, is_in_context: bool) -> None:
+        """A thread that copies no context may be the test's own, so there the name decides."""
+        if self._called is not None and (is_in_context or self._called.name in operation):
+            self._called.has_used_journal = True
 
     def try_cases(self, only: str | None) -> None:
         for script in self._select(self._learn(), only):
-            for _ in range(_TRIES_TO_FIRE):
-                case = self._protocol.new_case(script)
-                self._call(case)
-                if script is None or case.has_fired:
-                    self._judge(case)
-                    break
-            else:
-                if script is not None and not script.is_optional:
-                    raise _Halted(
-                        f"the fault never fired, because run did not get as far as "
-                        f"{script.target}, as the clean runs did. Make it send the same in every "
-                        f"case. {_USE_THE_NAME}",
-                        case,
-                    )
+            if only is not None or script is None or self._may_show_more(script):
+                self._try_case(script)
+        if not self.tried:  # an optional target was chosen, and never came
+            raise ValueError("only: expected a case whose request or turn comes in every run")
+
+    def _may_show_more(self, script: Script) -> bool:
+        """If `run` stops at a fault, or already fails by it, a sequel to it would add nothing."""
+        if script.fault.probe is None:
+            return True
+        probe = self._withstood.get(attrs.evolve(script, fault=script.fault.probe))
+        return probe is not None and script.fault.sequel in probe.reachable_sequels
+
+    def _try_case(self, script: Script | None) -> None:
+        for _ in range(_TRIES_TO_FIRE):
+            case = self._protocol.new_case(script)
+            self._call(case)
+            if script is None or case.has_fired:
+                self._judge(case)
+                return
+        if script is not None and not script.is_optional:
+            raise _Halted(
+                f"the fault never fired, because run did not get as far as {script.target}, as "
+                f"the clean runs did. Make it send the same in every case. {_USE_THE_NAME}",
+                case,
+            )
 
     def _learn(self) -> list[Script]:
         self._call(self._protocol.new_case(None))
@@ -212,7 +233,7 @@ class _Engine(Generic[_C]):
     def _select(self, scripts: list[Script], only: str | None) -> list[Script | None]:
         by_text: dict[str, Script | None] = {report.NO_FAULT: None} if self._crashes else {}
         for script in scripts:
-            if self._crashes or script.fault.action is not Action.KILL:
+            if self._crashes or not script.fault.needs_forks:
                 by_text[str(script)] = script
         if only is None:
             return list(by_text.values())
@@ -227,9 +248,10 @@ class _Engine(Generic[_C]):
     def _judge(self, case: _C) -> None:
         """Hold the case to the laws after its first call, and after each delivery that follows."""
         breach = self._find_breach(case)
-        while breach is None and self._crashes and len(case.endings) < _bounds.MAX_CALLS_OF_RUN:
+        while breach is None and self._is_delivered_again(case):
             requests = case.requests
-            case.history.append("run was called again, in a new process")
+            where = ", in a new process" if self._crashes else ""
+            case.history.append(f"run was called again{where}")
             self._call(case)
             breach = self._find_breach(case)
             if case.endings[-1].how is How.RETURNED and case.requests == requests:
@@ -240,12 +262,22 @@ class _Engine(Generic[_C]):
         self.tried.append(case)
         if breach is not None:
             self.breaches.append(breach)
+        else:
+            self._withstood[case.script] = case
+
+    def _is_delivered_again(self, case: _C) -> bool:
+        """A journal is there to judge the next call, so a missing mark shows only in that call."""
+        if len(case.endings) >= _bounds.MAX_CALLS_OF_RUN:
+            return False
+        return case.returns < 2 if self._crashes else case.has_used_journal and not case.returns
 
     def _find_breach(self, case: _C) -> Breach | None:
+        if (breach := laws.bad_retry(case)) is not None:
+            return breach
         counts, target = self._count(case), None
         if self._commits is None:
             if unknown := [(key, n, 0) for key, n in counts.items() if key not in self._expected]:
-                return Breach(case, laws.Cause.UNKNOWN_PATH, unknown)
+                return Breach(case, laws.Diagnosis.UNKNOWN_PATH, unknown)
             target = None if case.script is None else self._protocol.effect_of(case.script)
         breach = laws.too_many(case, counts, self._expected, target)
         if breach is None and not case.has_late_write:  # that write may yet make up the count
@@ -261,19 +293,28 @@ class _Engine(Generic[_C]):
         """Call `run` once, and wait until the server has dealt with all that it sent."""
         service = self._protocol.service(self._address, case.name)
         listener, started_at = Listener(self._address, case.serve), time.monotonic()
+        self._called = case
         try:
-            ending = self._worker.call(case, service, listener)
+            endings = self._deliver(case, service, listener)
         finally:
             has_finished = listener.close()
             if case.callers_error is not None:  # whatever `run` then raised followed from this
                 raise case.callers_error
         case.seconds += time.monotonic() - started_at
-        case.endings.append(ending)
+        case.endings += endings
         if not has_finished:
             seconds = _bounds.MAX_PROVIDER_SECONDS
             raise _Halted(f"your fake or a hook did not answer within {seconds:g} seconds.", case)
         if case.halt_reason is not None:
             raise _Halted(case.halt_reason, case)
-        case.history.append(ending.text)
-        if ending.how is How.STOPPED:
-            raise _Halted(f"{ending.text}.", case)
+        places = ["in the first process, ", "in the second, "] if len(endings) > 1 else [""]
+        for place, ending in zip(places, endings, strict=True):
+            case.history.append(place + ending.text)
+            if ending.how is How.STOPPED:
+                raise _Halted(f"{ending.text}.", case)
+
+    def _deliver(self, case: _C, service: object, listener: Listener) -> list[CallEnd]:
+        if case.script and case.script.fault.action is Action.OVERLAP and not case.endings:
+            assert isinstance(self._worker, ForkingWorker)
+            return self._worker.call_twice(case, service, listener)
+        return [self._worker.call(case, service, listener)]

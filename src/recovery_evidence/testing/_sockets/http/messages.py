@@ -42,7 +42,7 @@ class Headers(Mapping[str, str]):
 
 @attrs.frozen
 class Request:
-    """What `provider` and `harmless` get. Its repr leaves out whatever may hold a secret."""
+    """What `provider` and the hooks get. Its repr leaves out whatever may hold a secret."""
 
     method: str
     path: str

@@ -6,23 +6,70 @@ import attrs
 from typing_extensions import override
 
 from ..engine import Protocol
-from ..faults import Action, Fault, Script, Timing
+from ..faults import Action, Fault, Script, Sequel, Timing
 from ..laws import Counts
 from ..text import printable
 from .effects import Effects, Route
-from .server import HttpCase, Options, Target, Write
+from .ledger import Arrival, Options
+from .server import HttpCase, Target
 
-_FAULTS = (
-    Fault("connection refused", Timing.BEFORE, Action.REFUSE),
-    Fault("reset before the commit", Timing.BEFORE, Action.RESET),
-    *(Fault(f"{s} before the commit", Timing.BEFORE, Action.STATUS, s) for s in (429, 503)),
-    Fault("reset after the commit", Timing.AFTER, Action.RESET),
+_REFUSED = Fault("connection refused", Timing.BEFORE, Action.REFUSE)
+_RESET_BEFORE = Fault("reset before the commit", Timing.BEFORE, Action.RESET)
+_429_BEFORE = Fault(
+    "429 before the commit", Timing.BEFORE, Action.STATUS, status=429, has_retry_after=True
+)
+_503_BEFORE = Fault("503 before the commit", Timing.BEFORE, Action.STATUS, status=503)
+_RESET_AFTER = Fault("reset after the commit", Timing.AFTER, Action.RESET)
+_STATUS_AFTER = {
+    status: Fault(f"{status} after the commit", Timing.AFTER, Action.STATUS, status=status)
+    for status in (500, 502, 503, 504)
+}
+_SILENCE = Fault("silence after the commit", Timing.AFTER, Action.SILENCE)
+_KILL_AFTER = Fault("kill after the commit", Timing.AFTER, Action.KILL)
+_503_ON_READ = Fault("503", Timing.BEFORE, Action.STATUS, status=503)
+
+
+def _outage(of_what: str, probe: Fault) -> Fault:
+    name = f"outage of {of_what}"
+    return attrs.evolve(probe, name=name, timing=Timing.BEFORE, sequel=Sequel.OUTAGE, probe=probe)
+
+
+def _with_failing_reads(probe: Fault, sequel: Sequel = Sequel.READS_REJECTED) -> Fault:
+    how = "resets" if sequel is Sequel.READS_RESET else "503s"
+    name = f"{probe.name}, and an outage of {how} on reads"
+    return attrs.evolve(probe, name=name, sequel=sequel, probe=probe)
+
+
+_WRITE_FAULTS = (
+    _REFUSED,
+    _RESET_BEFORE,
+    _429_BEFORE,
+    _503_BEFORE,
+    _RESET_AFTER,
+    Fault("close after the commit", Timing.AFTER, Action.CLOSE),
     Fault("broken body after the commit", Timing.AFTER, Action.BREAK_BODY),
-    *(Fault(f"{s} after the commit", Timing.AFTER, Action.STATUS, s) for s in (500, 502, 503, 504)),
-    Fault("silence after the commit", Timing.AFTER, Action.SILENCE),
-    Fault("504 and a late commit", Timing.LATE, Action.STATUS, 504),
+    *_STATUS_AFTER.values(),
+    attrs.evolve(
+        _STATUS_AFTER[503], name="503 with Retry-After after the commit", has_retry_after=True
+    ),
+    _SILENCE,
+    Fault("504 and a late commit", Timing.LATE, Action.STATUS, status=504),
     Fault("kill before the commit", Timing.BEFORE, Action.KILL),
-    Fault("kill after the commit", Timing.AFTER, Action.KILL),
+    _KILL_AFTER,
+    Fault(
+        "reset, 409 and a late commit",
+        Timing.LATE,
+        Action.RESET,
+        sequel=Sequel.KEY_IN_USE,
+        probe=_RESET_AFTER,
+    ),
+    _outage("refusals", _REFUSED),
+    _outage("resets", _RESET_BEFORE),
+    _outage("429s", _429_BEFORE),
+    _outage("503s", _503_BEFORE),
+    _outage("silence", _SILENCE),
+    _with_failing_reads(_RESET_AFTER, Sequel.READS_RESET),
+    *map(_with_failing_reads, (_RESET_AFTER, _STATUS_AFTER[504], _SILENCE, _KILL_AFTER)),
 )
 
 
@@ -45,6 +92,7 @@ class HttpProtocol(Protocol[HttpCase]):
     def __init__(self, options: Options) -> None:
         self._options = options
         self._effects = Effects()
+        self._read_routes = Effects()
         self._targets: dict[str, Target] = {}
 
     @override
@@ -54,55 +102,73 @@ class HttpProtocol(Protocol[HttpCase]):
     @override
     def new_case(self, script: Script | None) -> HttpCase:
         target = None if script is None else self._targets[script.target]
-        return HttpCase(script, target, self._options, self._effects)
+        return HttpCase(script, target, self._options, self._effects, self._read_routes)
 
     @override
     def learn(self, first: HttpCase, second: HttpCase) -> list[Script]:
-        self._effects = Effects(
-            *([write.route for write in case.writes] for case in (first, second))
-        )
+        runs = first, second
+        self._effects = Effects(*([each.route for each in case.ledger.writes] for case in runs))
+        self._read_routes = Effects(*([each.route for each in case.reads] for case in runs))
+        if second.ledger.reused_key_on is not None:
+            second.halt(
+                f"run sent one idempotency key with two different requests, so the provider "
+                f"refused {printable(str(second.ledger.reused_key_on))}, even with no fault. Give "
+                "each piece of work a key of its own."
+            )
         if not self._options.has_own_count:
             self._halt_if_ambiguous(second)
-        # A browser or a subprocess connects unseen. It is refused for long enough to have tried.
-        is_seen = all(case.connects_seen >= case.requests for case in (first, second))
-        refusal_seconds = None if is_seen else 0.5 + 2 * max(first.seconds, second.seconds)
+        sees_connects = all(case.connects_seen >= case.requests for case in runs)
+        clean_seconds = max(first.seconds, second.seconds)
+        first_write = min((each.earlier_requests for each in first.ledger.writes), default=0)
 
+        scripts: list[Script] = []
         twins, labels = self._numbered(second), Counter[str]()
-        for (effect, occurrence), write in self._numbered(first).items():
-            twin = twins.get((effect, occurrence))
-            if twin is not None:
-                label = printable(str(effect))
-                labels[label] += 1
-                self._targets[label if labels[label] == 1 else f"{label} #{labels[label]}"] = (
-                    Target(
-                        effect,
-                        occurrence,
-                        write.connection,
-                        min(write.earlier_requests, twin.earlier_requests),
-                        refusal_seconds,
+        for (route, is_write, occurrence), arrival in self._numbered(first).items():
+            twin, label = twins.get((route, is_write, occurrence)), printable(str(route))
+            if twin is None:
+                if is_write:
+                    second.halt(
+                        f"one run with no fault sent {label} more often than the next. Make run "
+                        "send the same writes in every case, or exempt this one with harmless=."
                     )
-                )
-            elif not second.is_halted:
-                second.halt(
-                    f"one run with no fault sent {printable(str(effect))} more often than the "
-                    "next. Make run send the same writes in every case, or exempt this one with "
-                    "harmless=."
-                )
-        return [Script(label, fault) for label in self._targets for fault in _FAULTS]
+                continue
+            labels[label] += 1
+            label += f" #{labels[label]}" if labels[label] > 1 else ""
+            self._targets[label] = Target(
+                route=route,
+                occurrence=occurrence,
+                is_write=is_write,
+                connection=arrival.connection,
+                earlier_requests=min(arrival.earlier_requests, twin.earlier_requests),
+                empty_parts=max(
+                    each.empty_parts for key, each in twins.items() if key[:2] == (route, is_write)
+                ),
+                sees_connects=sees_connects,
+                clean_seconds=clean_seconds,
+            )
+            if is_write:
+                scripts += [Script(label, fault) for fault in _WRITE_FAULTS]
+            else:
+                # A loop that retries refusals alone is right for one write, but not if a read
+                # follows it. A read may also be cached from one case to the next.
+                is_refused = sees_connects and arrival.earlier_requests > first_write
+                for fault in (_503_ON_READ, _REFUSED) if is_refused else (_503_ON_READ,):
+                    scripts.append(Script(label, fault, is_optional=True, is_on_read=True))
+        return scripts
 
-    def _numbered(self, case: HttpCase) -> dict[tuple[Route, int], Write]:
-        """The writes of a run, by their effect and their number within it."""
-        seen, writes = Counter[Route](), {}
-        for write in case.writes:
-            effect = self._effects.of(write.route)
-            seen[effect] += 1
-            writes[effect, seen[effect]] = write
-        return writes
+    def _numbered(self, case: HttpCase) -> dict[tuple[Route, bool, int], Arrival]:
+        """A run's requests, by their known route, whether they write, and their number."""
+        seen, numbered = Counter[tuple[Route, bool]](), {}
+        for each in [*case.ledger.writes, *case.reads]:
+            route = (self._effects if each.is_write else self._read_routes).of(each.route)
+            seen[route, each.is_write] += 1
+            numbered[route, each.is_write, seen[route, each.is_write]] = each
+        return numbered
 
     def _halt_if_ambiguous(self, case: HttpCase) -> None:
         """With two effects on one path, a duplicate of one could hide the loss of the other."""
         digests: dict[Route, bytes] = {}
-        for write in case.writes:
+        for write in case.ledger.writes:
             effect = self._effects.of(write.route)
             if write.has_committed and digests.setdefault(effect, write.digest) != write.digest:
                 case.halt(
@@ -114,8 +180,9 @@ class HttpProtocol(Protocol[HttpCase]):
 
     @override
     def count(self, case: HttpCase) -> Counts:
-        return Counter(str(self._effects.of(w.route)) for w in case.writes if w.has_committed)
+        committed = (write for write in case.ledger.writes if write.has_committed)
+        return Counter(str(self._effects.of(write.route)) for write in committed)
 
     @override
     def effect_of(self, script: Script) -> str:
-        return str(self._targets[script.target].effect)
+        return str(self._targets[script.target].route)

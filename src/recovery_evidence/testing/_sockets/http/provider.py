@@ -3,15 +3,19 @@
 import http.client
 import inspect
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import closing
 from typing import Any
 from urllib.parse import urlsplit
 
+from typing_extensions import override
+
 from .... import _bounds
-from ...._checks import check_int, wrong_type
+from ...._checks import check_int, check_type, wrong_type
 from ..listener import check_loopback
-from .messages import Answer, Request, end_to_end, json_answer
+from .messages import Answer, Headers, Request, end_to_end, json_answer
+
+MAX_INTERIM_ANSWERS = 10  # with a 1xx status, before a fake server gives its answer
 
 Provider = Callable[[Request], Answer]
 
@@ -47,14 +51,47 @@ class _ProviderFunction:
 
     def __call__(self, request: Request) -> Answer:
         with self._lock:
-            value = call_plainly("provider", self._function, request)
-            if not isinstance(value, tuple):
-                return json_answer(200, value)
-            if len(value) != 2 or not isinstance(value[0], int):
-                raise TypeError("provider's answer: expected a JSON value, or (status, value)")
-            status = int(value[0])  # it may be an `HTTPStatus`
-            check_int("provider's status", status, 200, 599)
-            return json_answer(status, value[1])
+            return _as_answer(call_plainly("provider", self._function, request))
+
+
+def _as_answer(given: object) -> Answer:
+    match given if isinstance(given, tuple) else (200, given):
+        case int(status), value:
+            headers: Mapping[str, str] = {}
+        case int(status), value, Mapping() as headers:
+            pass
+        case _:
+            raise TypeError(
+                "provider's answer: expected a JSON value or bytes, or (status, value), or "
+                "(status, value, headers)"
+            )
+    check_int("provider's status", int(status), 200, 599)  # it may be an `HTTPStatus`
+    for name, text in headers.items():
+        check_type("provider's header name", name, str)
+        check_type("provider's header value", text, str)
+    plain = Answer(status, [], value) if isinstance(value, bytes) else json_answer(status, value)
+    _check_size(plain.body)
+    own = Headers(end_to_end(headers.items()))
+    defaults = [(name, text) for name, text in plain.headers if name not in own]
+    return Answer(int(status), defaults + own.raw, plain.body)
+
+
+def _check_size(body: bytes) -> None:
+    if len(body) > _bounds.MAX_BODY_BYTES:
+        raise ValueError(f"provider's answer: expected at most {_bounds.MAX_BODY_BYTES} bytes")
+
+
+class _FinalResponse(http.client.HTTPResponse):
+    """`http.client` passes over a 100, but would take a 102 or a 103 for the answer."""
+
+    @override
+    def begin(self) -> None:
+        for _ in range(MAX_INTERIM_ANSWERS + 1):
+            self.headers = None  # type: ignore[assignment]  # or it would not read another head
+            super().begin()
+            if self.status >= 200:
+                return
+        raise http.client.HTTPException(f"more than {MAX_INTERIM_ANSWERS} interim answers")
 
 
 class _ProviderAtUrl:
@@ -81,6 +118,7 @@ class _ProviderAtUrl:
         connection = self._connection_class(
             self._host, self._port, timeout=_bounds.MAX_PROVIDER_SECONDS
         )
+        connection.response_class = _FinalResponse
         with closing(connection):
             # The Host header stays, so that the links which the fake builds lead through the check.
             has_host = "host" in request.headers
@@ -92,10 +130,7 @@ class _ProviderAtUrl:
             connection.endheaders(request.body)
             with connection.getresponse() as response:
                 body = response.read(_bounds.MAX_BODY_BYTES + 1)
-                if len(body) > _bounds.MAX_BODY_BYTES:
-                    raise ValueError(
-                        f"provider's answer: expected at most {_bounds.MAX_BODY_BYTES} bytes"
-                    )
+                _check_size(body)
                 if response.length:  # given a size, `read` does not report an early end
                     raise http.client.IncompleteRead(body, response.length)
         headers = [

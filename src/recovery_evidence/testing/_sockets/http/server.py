@@ -1,94 +1,95 @@
-"""Serves one case of `check_http`: it passes requests to the fake, strikes, and counts."""
+"""Serves one case of `check_http`: it passes requests on, and strikes with the case's fault."""
 
-import hashlib
 import threading
-from collections import Counter
 from collections.abc import Callable
-from typing import Any
 
 import attrs
 from typing_extensions import override
 
 from .... import _bounds
-from ..case import Case
-from ..faults import Action, Fault, Script, Timing
+from ..case import MAX_OUTAGE_FAILURES, Case
+from ..faults import Action, Fault, Script, Sequel, Timing
 from ..listener import Link
 from ..text import printable
 from .effects import Effects, Route
 from .framing import BadRequest, Exchange
+from .ledger import Arrival, Ledger, Options, count_empty_parts, digest_of
 from .messages import Answer, Request, error_answer
-from .provider import Provider, call_plainly
+from .provider import call_plainly
 
 _READS = ("GET", "HEAD", "OPTIONS")
-_IDEMPOTENT_WRITES = ("PUT", "DELETE")
-_SEND_IT_ELSEWHERE = (307, 308)
-_RESET_IN_PLACE_OF_REFUSAL = Fault("", Timing.BEFORE, Action.RESET)
+_RESET = Fault("", Timing.BEFORE, Action.RESET)
+_FAULT_ON_READS = {
+    Sequel.READS_RESET: _RESET,
+    Sequel.READS_REJECTED: Fault("", Timing.BEFORE, Action.STATUS, status=503),
+}
+_STAGED = error_answer(503, "this is a staged fault")
 
 
-@attrs.frozen
-class Options:
-    """What all the cases of one check share."""
-
-    provider: Provider
-    harmless: Callable[[Any], object] | None
-    idempotency_key: str | None
-    has_own_count: bool
-    # For each key that the provider has seen: the answer to each request, by its digest.
-    answers_by_key: dict[str, dict[bytes, Answer]] = attrs.Factory(dict)
-    case_names: list[str] = attrs.Factory(list)
-
-
-@attrs.frozen
+@attrs.frozen(kw_only=True)
 class Target:
-    """The write of a clean run that is to meet a fault."""
-
-    effect: Route
-    occurrence: int  # 1 for the first write of that effect
-    connection: int  # 1 for the first connection of the call
-    earlier_requests: int
-    # How long to refuse connections, if the client makes them where the check cannot see.
-    refusal_seconds: float | None
-
-
-@attrs.define
-class Write:
-    """What is kept of a write. Digests stand for whatever may be large or secret."""
+    """The request of a clean run that is to meet a fault."""
 
     route: Route
-    digest: bytes  # of the method, the whole URL and the body
-    keys: dict[str, bytes]  # the headers that look like idempotency keys
-    connection: int
+    is_write: bool
+    occurrence: int  # 1 for the first request on that route
+    connection: int  # 1 for the first connection of the call
     earlier_requests: int
-    has_committed: bool = False
+    empty_parts: int  # the most that a request on that route has in a clean run
+    sees_connects: bool  # a browser or a subprocess connects where the check cannot see it
+    clean_seconds: float  # how long a clean run takes
 
 
 class HttpCase(Case):
     def __init__(
-        self, script: Script | None, target: Target | None, options: Options, effects: Effects
+        self,
+        script: Script | None,
+        target: Target | None,
+        options: Options,
+        effects: Effects,
+        read_routes: Effects,
     ) -> None:
         super().__init__(script)
-        self.writes: list[Write] = []
+        self.ledger = Ledger(options, effects)
+        self.reads: list[Arrival] = []
         self.connects_seen = 0
         self._target = target
         self._options = options
         self._effects = effects
+        self._read_routes = read_routes
+        self._sequel = None if script is None else script.fault.sequel
         self._lock = threading.Lock()  # writes reach the provider one at a time
         self._connects_lock = threading.Lock()
-        self._arrivals: Counter[Route] = Counter()
-        self._commits: Counter[Route] = Counter()
-        self._committed_digests: set[bytes] = set()
-        self._late: tuple[Request, Write] | None = None
+        self._arrivals_on_route = 0  # on the target's route
+        self._late: tuple[Request, Arrival] | None = None
+        self._late_answer = _STAGED
+        self._has_sent_conflict = False
+        self._outage_call: int | None = None  # how many calls had ended when the outage began
+        self._outage_failures = 0
         options.case_names.append(self.name)
 
-    def _label(self, route: Route) -> str:
-        return printable(str(self._effects.of(route)))
+    def _known_route(self, arrival: Arrival) -> Route:
+        return (self._effects if arrival.is_write else self._read_routes).of(arrival.route)
+
+    def _tell(self, arrival: Arrival, story: str) -> None:
+        self.history.append(f"{printable(str(self._known_route(arrival)))}: {story}")
+
+    def _outage_strikes(self) -> bool:
+        """An outage ends with the call of `run` that first meets it, or at its bound."""
+        if self._outage_call is None:
+            self._outage_call = len(self.endings)
+        if self._outage_call != len(self.endings):
+            return False
+        self._outage_failures += 1
+        self.has_outlasted_outage = self._outage_failures > MAX_OUTAGE_FAILURES
+        return not self.has_outlasted_outage
 
     # Refused connections.
 
     @property
-    def _pending_refusal(self) -> Target | None:
+    def _refused_target(self) -> Target | None:
         is_refusal = self.script is not None and self.script.fault.action is Action.REFUSE
-        return self._target if is_refusal and not self.has_fired else None
+        return self._target if is_refusal else None
 
     @property
     @override
@@ -98,8 +99,12 @@ class HttpCase(Case):
     def _admits_connection(self) -> bool:
         with self._connects_lock:
             self.connects_seen += 1
-            target = self._pending_refusal
-            if not target or target.refusal_seconds or self.connects_seen != target.connection:
+            target = self._refused_target
+            if not target or not target.sees_connects:
+                return True
+            if not self.has_fired and self.connects_seen != target.connection:
+                return True
+            if not (self._outage_strikes() if self._sequel else not self.has_fired):
                 return True
             self._note_refusal("the connection was refused, so nothing was sent")
             return False
@@ -109,10 +114,15 @@ class HttpCase(Case):
         self._refuse_ahead_of_time()
 
     def _refuse_ahead_of_time(self) -> None:
-        target = self._pending_refusal
-        if target and target.refusal_seconds and self.requests >= target.earlier_requests:
+        """A client that connects unseen is refused for long enough to have tried."""
+        target = self._refused_target
+        if not target or target.sees_connects or self.has_fired:
+            return
+        if self.requests >= target.earlier_requests:
             self._note_refusal("connections were refused for a while")
-            self.listener.refuse(target.refusal_seconds)
+            is_outage = self._sequel is Sequel.OUTAGE and self._outage_strikes()
+            seconds = _bounds.MAX_RUN_SECONDS if is_outage else 0.5 + 2 * target.clean_seconds
+            self.listener.refuse(seconds)
 
     def _note_refusal(self, what_happened: str) -> None:
         assert self.script is not None
@@ -131,21 +141,28 @@ class HttpCase(Case):
             return
         if request is None:
             return
-        route = Route.of(request.method, request.path, self.name)
         with self._lock:
-            earlier_requests = self.requests
+            arrival = Arrival(
+                route=Route.of(request.method, request.path, self.name),
+                is_write=self._is_write(request),
+                connection=link.number,
+                earlier_requests=self.requests,
+                digest=digest_of(request),
+                empty_parts=count_empty_parts(request),
+            )
             self.count_request("requests")
             if self.is_halted:
                 return
-            if is_write := self._is_write(request):
-                self._halt_if_from_earlier_case(request)
-                keys = _keys(request, self._options.idempotency_key)
-                write = Write(route, _digest(request), keys, link.number, earlier_requests)
-                fault, answer = self._take_write(request, write)
+            if self.has_fired:
+                self._note_reachable_sequels(arrival)
+            fault = self._fault_for(arrival)
+            if arrival.is_write:
+                fault, answer = self._take_write(request, arrival, fault)
+            else:
+                self.reads.append(arrival)
             self._refuse_ahead_of_time()
-        if not is_write:
-            fault, answer = None, self._options.provider(request)
-            self.history.append(f"{self._label(route)}: the provider answered {answer.status}")
+        if not arrival.is_write:
+            answer = self._take_read(request, arrival, fault)
         self._respond(exchange, fault, answer)
 
     def _is_write(self, request: Request) -> bool:
@@ -161,88 +178,117 @@ class HttpCase(Case):
             return
         for name in self._options.case_names:
             if name.encode() in text:
+                route = Route.of(request.method, request.path, name)
                 self.halt(
-                    f"{self._label(Route.of(request.method, request.path, name))} came with the "
+                    f"{printable(str(self._effects.of(route)))} came with the "
                     "name of an earlier case, so an earlier call of run left work behind. Make run "
                     "wait for its threads and tasks, also when it raises. If it puts work aside in "
                     "a queue, give each case a queue of its own."
                 )
 
-    def _take_write(self, request: Request, write: Write) -> tuple[Fault | None, Answer]:
-        self.deliver_late_write()
-        self.writes.append(write)
-        fault = self._fault_for(write)
-        if fault is None or fault.timing is Timing.AFTER:
-            answer, story = self._deliver(request, write)
-            story += f", but then {_describe(fault)}" if fault else f" ({answer.status})"
-        else:
-            answer = error_answer(503, "this is a staged fault")
-            if fault.timing is Timing.LATE:
-                self._late = request, write
-                story = f"{_describe(fault)}, while the request was still on its way"
-            else:
-                story = f"{_describe(fault)}, and the provider never got the request"
-        self.history.append(f"{self._label(write.route)}: {story}")
-        return fault, answer
+    def _note_reachable_sequels(self, arrival: Arrival) -> None:
+        if not arrival.is_write:
+            self.reachable_sequels.update(_FAULT_ON_READS)
+            return
+        if self._options.idempotency_key is not None:
+            self.reachable_sequels.add(Sequel.KEY_IN_USE)
+        if not self.endings and not self.was_outwaited:
+            self.reachable_sequels.add(Sequel.OUTAGE)
 
-    def _fault_for(self, write: Write) -> Fault | None:
-        effect = self._effects.of(write.route)
-        self._arrivals[effect] += 1
-        target = self._target
-        if not target or (effect, self._arrivals[effect]) != (target.effect, target.occurrence):
+    def _is_on_targets_route(self, arrival: Arrival) -> bool:
+        if self._target is None or self._target.is_write != arrival.is_write:
+            return False
+        return self._target.route == self._known_route(arrival)
+
+    def _fault_for(self, arrival: Arrival) -> Fault | None:
+        if self.has_fired and not arrival.is_write and self._sequel in _FAULT_ON_READS:
+            return _FAULT_ON_READS[self._sequel] if self._outage_strikes() else None
+        if not self._is_on_targets_route(arrival):
             return None
         assert self.script is not None
+        assert self._target is not None
+        fault = self.script.fault
+        self._arrivals_on_route += 1
+        if self._arrivals_on_route < self._target.occurrence:
+            return None
         had_fired, self.has_fired = self.has_fired, True
-        if self.script.fault.action is not Action.REFUSE:
-            return self.script.fault
-        # A browser may have connected ahead of time, or a thread sooner than in the clean run.
-        # Such a write can only be cut off.
-        is_retry = had_fired and not (target.refusal_seconds and self.listener.is_refusing)
-        return None if is_retry else _RESET_IN_PLACE_OF_REFUSAL
-
-    def _deliver(self, request: Request, write: Write) -> tuple[Answer, str]:
-        """Give the write to the provider. Gives the answer, and what became of it in words."""
-        header = self._options.idempotency_key
-        key = request.headers.get(header) if header else None
-        if not key:
-            answer = self._options.provider(request)
+        if self._sequel is Sequel.OUTAGE:
+            strikes = self._outage_strikes()
+        elif fault.action is Action.REFUSE and had_fired and not self.listener.is_refusing:
+            strikes = False  # this is the retry
         else:
-            digest = _digest(attrs.evolve(request, query=""))
-            known = self._options.answers_by_key.setdefault(key, {})
-            if digest in known:
-                return known[digest], "the provider knew its key, and repeated its answer"
-            # A client that follows a redirect rightly takes its key along to the new path.
-            if any(each.status not in _SEND_IT_ELSEWHERE for each in known.values()):
-                answer = error_answer(422, "this idempotency key came with another request before")
-                return answer, "the provider refused it, as its key had come with another request"
-            answer = known[digest] = self._options.provider(request)
-        return answer, self._count(write, answer)
+            strikes = self._arrivals_on_route == self._target.occurrence
+        if not strikes:
+            return None
+        # A browser may have connected ahead of time, or a thread sooner than in the clean run.
+        # Such a request can only be cut off.
+        return _RESET if fault.action is Action.REFUSE else fault
 
-    def _count(self, write: Write, answer: Answer) -> str:
-        if answer.status >= 400:
-            return "the provider refused it"
-        if write.route.method in _IDEMPOTENT_WRITES and write.digest in self._committed_digests:
-            return "the provider got the very same request again, which changes nothing"
-        write.has_committed = True
-        self._committed_digests.add(write.digest)
-        if self._options.has_own_count:
-            return "the provider accepted it"
-        effect = self._effects.of(write.route)
-        self._commits[effect] += 1
-        return "the provider committed it" + (" again" if self._commits[effect] > 1 else "")
+    def _take_read(self, request: Request, read: Arrival, fault: Fault | None) -> Answer:
+        answer = _STAGED if fault else self._options.provider(request)
+        self._tell(read, _describe(fault) if fault else f"the provider answered {answer.status}")
+        return answer
+
+    def _take_write(
+        self, request: Request, write: Arrival, fault: Fault | None
+    ) -> tuple[Fault | None, Answer]:
+        self._halt_if_from_earlier_case(request)
+        if self._has_lost_its_content(write):
+            self.emptied_effect = printable(str(self._known_route(write)))
+            self._tell(write, "it came again, but its body or a file in it was empty")
+            return None, error_answer(400, "this request has lost its content")
+        if self._has_key_in_use(request):
+            self._has_sent_conflict = True
+            self._tell(write, "the client got a 409, as its key was still in use")
+            return None, error_answer(409, "a request with this idempotency key is in progress")
+        self.deliver_late_write()
+        self.ledger.add(request, write)
+        if fault is None or fault.timing is Timing.AFTER:
+            answer, story = self.ledger.deliver(request, write)
+            story += f", but then {_describe(fault)}" if fault else f" ({answer.status})"
+        elif fault.timing is Timing.LATE:
+            self._late = request, write
+            answer, story = _STAGED, f"{_describe(fault)}, while the request was still on its way"
+        else:
+            answer, story = _STAGED, f"{_describe(fault)}, and the provider never got the request"
+        self._tell(write, story)
+        return fault, answer
+
+    def _has_lost_its_content(self, write: Arrival) -> bool:
+        if not self.has_fired or not self._is_on_targets_route(write):
+            return False
+        assert self._target is not None
+        return write.empty_parts > self._target.empty_parts
+
+    def _has_key_in_use(self, request: Request) -> bool:
+        if self._sequel is not Sequel.KEY_IN_USE or self._late is None or self._has_sent_conflict:
+            return False
+        key = self._options.key_of(request)
+        return key != "" and key == self._options.key_of(self._late[0])
 
     def _respond(self, exchange: Exchange, fault: Fault | None, answer: Answer) -> None:
         if fault is None:
             exchange.answer(answer)
         elif fault.action is Action.STATUS:
-            exchange.answer(error_answer(fault.status, "this is a staged fault"))
+            headers = _STAGED.headers + ([("Retry-After", "1")] if fault.has_retry_after else [])
+            exchange.answer(Answer(fault.status, headers, _STAGED.body))
         elif fault.action is Action.BREAK_BODY:
             exchange.answer_in_part(answer)
-        elif fault.action is not Action.SILENCE:
+        elif fault.action is Action.OVERLAP:
+            exchange.answer(self._answer_after_second_delivery())
+        elif fault.action is Action.SILENCE:
+            if not exchange.link.wait_for_hang_up(_bounds.MAX_SILENCE_SECONDS):
+                self.note_outwaited()
+                exchange.answer(answer)
+        elif fault.action is not Action.CLOSE:  # the listener closes each connection in order
             self.cut(exchange.link, fault.action)
-        elif not exchange.link.wait_for_hang_up(_bounds.MAX_SILENCE_SECONDS):
-            self.note_outwaited()
-            exchange.answer(answer)
+
+    def _answer_after_second_delivery(self) -> Answer:
+        """If the second worker sent a write, the first one's has been delivered just before it."""
+        self.listener.start_second()
+        with self._lock:
+            self.deliver_late_write()
+        return self._late_answer
 
     # The late commit.
 
@@ -255,21 +301,12 @@ class HttpCase(Case):
     def deliver_late_write(self) -> None:
         if self._late is not None:
             (request, write), self._late = self._late, None
-            _, story = self._deliver(request, write)
-            self.history.append(
-                f"{self._label(write.route)}: the late request arrived, and {story}"
-            )
+            self._late_answer, story = self.ledger.deliver(request, write)
+            self._tell(write, f"the late request arrived, and {story}")
 
     @override
     def hint(self) -> str:
-        latest: dict[Route, Write] = {}
-        for write in self.writes:
-            effect = self._effects.of(write.route)
-            if write.has_committed:
-                if effect in latest and (hint := self._compare(latest[effect], write)):
-                    return hint
-                latest[effect] = write
-        return ""
+        return self.ledger.hint()
 
     @override
     def way_to_exempt(self) -> str:
@@ -280,39 +317,15 @@ class HttpCase(Case):
             "it with harmless=."
         )
 
-    def _compare(self, earlier: Write, later: Write) -> str:
-        for header in sorted(earlier.keys.keys() & later.keys.keys()):
-            name = printable(header)
-            if earlier.keys[header] != later.keys[header]:
-                return f"Here, the {name} header changed from one try to the next."
-            if header.lower() != (self._options.idempotency_key or "").lower():
-                return (
-                    f"Here, both tries had the same {name} header. If the real provider honours "
-                    f'it, pass idempotency_key="{name}".'
-                )
-        if earlier.route != later.route:
-            return "Here, an id in the path changed from one try to the next."
-        return ""
-
 
 def _describe(fault: Fault) -> str:
+    with_header = " with Retry-After" if fault.has_retry_after else ""
     return {
         Action.RESET: "the connection was reset",
-        Action.STATUS: f"the client got a {fault.status}",
+        Action.CLOSE: "the connection was closed with no answer",
+        Action.STATUS: f"the client got a {fault.status}{with_header}",
         Action.BREAK_BODY: "the answer broke off halfway",
         Action.SILENCE: "no answer came",
         Action.KILL: "the worker was killed",
+        Action.OVERLAP: "run was called in a second process",
     }[fault.action]
-
-
-def _digest(request: Request) -> bytes:
-    head = f"{request.method} {request.path}?{request.query}\n"
-    return hashlib.sha256(head.encode() + request.body).digest()
-
-
-def _keys(request: Request, honoured: str | None) -> dict[str, bytes]:
-    return {
-        name: hashlib.sha256(value.encode()).digest()
-        for name, value in request.headers.raw
-        if "idempoten" in name.lower() or name.lower() == (honoured or "").lower()
-    }
