@@ -1,5 +1,6 @@
 """One case: a new name, at most one fault, and what happened. Each protocol has a subclass."""
 
+import threading
 import time
 import uuid
 from collections.abc import Callable
@@ -58,6 +59,10 @@ class Case:
         self.reachable_sequels: set[Sequel] = set()
         self.has_outlasted_outage = False
         self.emptied_effect: str | None = None
+
+        # A second delivery begins when the first is set, and sets the other when it has ended.
+        self.overlap_begun = threading.Event()
+        self.overlap_ended = threading.Event()
 
         # Either of these ends the whole check.
         self.halt_reason: str | None = None

@@ -284,8 +284,10 @@ class HttpCase(Case):
             self.cut(exchange.link, fault.action)
 
     def _answer_after_second_delivery(self) -> Answer:
-        """If the second worker sent a write, the first one's has been delivered just before it."""
-        self.listener.start_second()
+        """The second worker may rightly wait for a lock that the first holds, so this wait ends."""
+        assert self._target is not None
+        self.overlap_begun.set()
+        self.overlap_ended.wait(1 + 3 * self._target.clean_seconds)
         with self._lock:
             self.deliver_late_write()
         return self._late_answer
