@@ -240,6 +240,39 @@ def test_a_laxer_loop_is_rejected_even_if_stricter_ones_are_allowed(style):
         replay(caught, run=run)
 
 
+class PaymentFailed(Exception):
+    """Its argument is the evidence."""
+
+
+def catching_its_own_error(policy):
+    def run(task):
+        try:
+            return task()
+        except PaymentFailed as error:
+            if policy(error.args[0]) is not SAFE:
+                raise
+        return task()
+
+    return run
+
+
+def test_a_loop_that_catches_its_own_error_is_judged_with_that_error_or_not_at_all():
+    blind = catching_its_own_error(lambda evidence: SAFE)
+    with pytest.raises(AssertionError, match="no case was retried.*pass error="):
+        check_retry_loop(blind, allow_stricter=True)
+    with pytest.raises(AssertionError, match="called the task again") as caught:
+        check_retry_loop(blind, error=PaymentFailed, allow_stricter=True)
+    with pytest.raises(AssertionError, match=re.escape(str(caught.value))):
+        replay(caught, run=blind, error=PaymentFailed)
+    check_retry_loop(catching_its_own_error(decide), error=PaymentFailed)
+
+
+@pytest.mark.parametrize("error", [None, repr, KeyboardInterrupt])
+def test_error_must_be_a_function_that_makes_an_exception(error):
+    with pytest.raises(TypeError, match="^error('s answer)?: expected"):
+        check_retry_loop(sync_loop(decide), error=error)
+
+
 def test_a_trio_loop_that_swallows_its_cancellation_is_rejected():
     async def run(task):
         with suppress(trio.Cancelled):
@@ -481,7 +514,24 @@ LATE_MARKS = (
 )
 
 
-@each(*LATE_MARKS, has_no_journal, has_a_new_journal_for_each_call, has_a_random_name)
+def never_marks(journal):
+    """Only its connect is retried, so the missing mark shows in no single call."""
+
+    @journal.once(lambda service: service.name, manual)
+    def run(service) -> None:
+        retried(lambda _: service.connect())(service)
+        service.commit()
+
+    return run
+
+
+@each(never_marks, has_a_new_journal_for_each_call, has_a_random_name)
+def test_a_program_that_used_a_journal_is_called_again_after_it_raised(program):
+    with pytest.raises(AssertionError, match="(?s)committed 2 times.*run was called again"):
+        check_at_most_once(program(MemoryJournal()))
+
+
+@each(*LATE_MARKS, has_no_journal)
 def test_check_at_most_once_needs_crashes_to_reject_a_late_mark_or_a_forgetful_program(program):
     run = program(MemoryJournal())
     check_at_most_once(run, cases=20)

@@ -9,7 +9,7 @@ from typing import Any
 
 from typing_extensions import override
 
-from ..recording._for_testing import Worker
+from ..recording._for_testing import Worker, noting_steps
 from ._calling import Caller
 from ._search import Case, search
 
@@ -34,12 +34,14 @@ class _ServiceCase(Case[str]):
         self._dead: list[Worker] = []
         self._connects = 0
         self._commits = 0
+        self._has_used_journal = False
 
     @override
     def play(self) -> str | None:
-        self._deliver()
+        with noting_steps(self._note_step):
+            self._deliver()
         law = self._committed_twice() or self._gave_up()
-        while self._crashes and law is None and not self.ran_away:
+        while self._is_delivered_again() and law is None and not self.ran_away:
             before = len(self._pending), self._commits
             self.history.append("run was called again")
             self._deliver()
@@ -52,6 +54,13 @@ class _ServiceCase(Case[str]):
             ) == before and not self._end_attempts_of_dead_workers():
                 break
         return law
+
+    def _note_step(self, operation: str, *, is_in_context: bool) -> None:
+        self._has_used_journal |= is_in_context or self._name in operation
+
+    def _is_delivered_again(self) -> bool:
+        """A journal is there to judge the next call, so a missing mark shows only in that call."""
+        return self._crashes or (self._has_used_journal and self.ending.error is not None)
 
     def _deliver(self) -> None:
         worker = Worker()
@@ -115,7 +124,7 @@ def check_at_most_once(
     Args:
         run: The code under test. It gets a `service`, and calls `service.connect()` and then
             `service.commit()`. Both may raise `ConnectionError`. An async `run` awaits them.
-            `service.name` is new in each case.
+            `service.name` is new in each case. If it used a journal and raised, it is called again.
         seed: Chooses the longer scripts of faults, which follow the single faults.
         cases: The number of scripts to try in all.
         crashes: Also let the worker die inside those calls, after which nothing that it does

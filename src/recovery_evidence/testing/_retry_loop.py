@@ -9,56 +9,87 @@ import attrs
 from typing_extensions import override
 
 from .. import AttemptId, Interrupted, InterruptionEvidence, RetryDisposition, decide, explain
+from .._checks import wrong_type
 from ._calling import Caller, Ending
 from ._search import Case, search
 from ._states import all_states, states_with
 
 _Fault = InterruptionEvidence | None  # None is a cancellation
+_MakeError = Callable[[InterruptionEvidence], Exception]
+
+
+@attrs.frozen
+class _Call:
+    """One call of the task. It has evidence if it was interrupted."""
+
+    ending: Ending
+    evidence: InterruptionEvidence | None = None
+
+    @property
+    def is_safe(self) -> bool:
+        return self.evidence is not None and decide(self.evidence) is RetryDisposition.SAFE_TO_RETRY
+
+    def __str__(self) -> str:
+        if self.evidence is None:
+            return "returned" if self.ending.error is None else "was cancelled"
+        reasons = ", ".join(reason.value for reason in explain(self.evidence))
+        return f"was interrupted ({self.evidence.kind.value}; {reasons or 'safe to retry'})"
+
+
+@attrs.define(kw_only=True)
+class _Shared:
+    """What all the cases of one check share."""
+
+    make_error: _MakeError
+    allow_stricter: bool
+    has_seen_retry: bool = False
 
 
 class _LoopCase(Case[_Fault]):
-    def __init__(self, faults: Sequence[_Fault], caller: Caller, allow_stricter: bool) -> None:
+    def __init__(self, faults: Sequence[_Fault], caller: Caller, shared: _Shared) -> None:
         super().__init__(faults, caller)
-        self._allow_stricter = allow_stricter
-        self._endings: list[Ending] = []
+        self._shared = shared
+        self._task_calls: list[_Call] = []
 
     @override
     def play(self) -> str | None:
         def answer() -> object:
-            task.attempt = AttemptId(operation="task", number=len(self._endings) + 1)
-            ending = self._next_ending(task.attempt)
-            self.note(f"task() {_describe(ending)}")
-            self._endings.append(ending)
-            if ending.error is not None:
-                raise ending.error
-            return ending.value
+            task.attempt = AttemptId(operation="task", number=len(self._task_calls) + 1)
+            call = self._next_call(task.attempt)
+            self.note(f"task() {call}")
+            self._task_calls.append(call)
+            if call.ending.error is not None:
+                raise call.ending.error
+            return call.ending.value
 
         task: Any = self.caller.expose(answer)
         task.attempt = None
         self.run_with(task)
+        self._shared.has_seen_retry |= len(self._task_calls) > 1
         return self._broken_law(self.ending)
 
-    def _next_ending(self, attempt: AttemptId) -> Ending:
-        if len(self._endings) >= len(self.faults):
-            return Ending(value=["the result"])
-        fault = self.faults[len(self._endings)]
+    def _next_call(self, attempt: AttemptId) -> _Call:
+        if len(self._task_calls) >= len(self.faults):
+            return _Call(Ending(value=["the result"]))
+        fault = self.faults[len(self._task_calls)]
         if fault is None:
-            return Ending(error=self.caller.cancellation)
-        return Ending(error=Interrupted(attrs.evolve(fault, attempt=attempt)))
+            return _Call(Ending(error=self.caller.cancellation))
+        evidence = attrs.evolve(fault, attempt=attempt)
+        return _Call(Ending(error=self._shared.make_error(evidence)), evidence)
 
     def _broken_law(self, ending: Ending) -> str | None:
-        if not self._endings:
+        if not self._task_calls:
             return "the loop never called the task"
-        *earlier, last = self._endings
+        *earlier, last = self._task_calls
         for retried in earlier:
-            if not _is_safe(retried):
-                return f"the loop called the task again after it {_describe(retried)}"
-        if not earlier and _is_safe(last) and not self._allow_stricter:
+            if not retried.is_safe:
+                return f"the loop called the task again after it {retried}"
+        if not earlier and last.is_safe and not self._shared.allow_stricter:
             return "the loop did not retry a safe first failure"
-        if last.error is self.caller.cancellation:
-            if not _is_or_wraps_only(ending.error, type(last.error)):
+        if last.ending.error is self.caller.cancellation:
+            if not _is_or_wraps_only(ending.error, type(last.ending.error)):
                 return "the loop did not let the cancellation through"
-        elif ending.error is not last.error or ending.value is not last.value:
+        elif ending.error is not last.ending.error or ending.value is not last.ending.value:
             return "the loop did not hand back the task's last result or that same error"
         return None
 
@@ -70,23 +101,13 @@ def _is_or_wraps_only(error: BaseException | None, cls: type[BaseException]) -> 
     return isinstance(error, cls)
 
 
-def _is_safe(ending: Ending) -> bool:
-    error = ending.error
-    return (
-        isinstance(error, Interrupted) and decide(error.evidence) is RetryDisposition.SAFE_TO_RETRY
-    )
-
-
-def _describe(ending: Ending) -> str:
-    if not isinstance(ending.error, Interrupted):
-        return "returned" if ending.error is None else "was cancelled"
-    evidence = ending.error.evidence
-    reasons = ", ".join(reason.value for reason in explain(evidence))
-    return f"was interrupted ({evidence.kind.value}; {reasons or 'safe to retry'})"
-
-
 def check_retry_loop(
-    run: Callable[[Any], object], *, seed: int = 0, cases: int = 200, allow_stricter: bool = False
+    run: Callable[[Any], object],
+    *,
+    error: Callable[[InterruptionEvidence], Exception] = Interrupted,
+    seed: int = 0,
+    cases: int = 200,
+    allow_stricter: bool = False,
 ) -> None:
     """Test that a retry loop follows the rule.
 
@@ -94,11 +115,13 @@ def check_retry_loop(
     the task's last result or with that very error, and let a cancellation through.
 
     Args:
-        run: The loop. It gets a `task` to call, which returns a value or raises `Interrupted`. An
-            async `run` awaits it. `task.attempt` is the `AttemptId` of its latest call.
+        run: The loop. It gets a `task` to call, which returns a value or raises. An async `run`
+            awaits it. `task.attempt` is the `AttemptId` of its latest call.
+        error: A function that makes the exception that the task raises, from its evidence. Pass
+            it if your loop catches an exception of your own, and not `Interrupted`.
         seed: Chooses the longer scripts of faults, which follow the single faults.
         cases: The number of scripts to try in all.
-        allow_stricter: Let the loop give up after a safe failure too.
+        allow_stricter: Let the loop give up after a safe failure too. It must still retry some.
 
     Raises:
         AssertionError: The loop broke one of those laws. The text has the smallest failing history,
@@ -107,16 +130,22 @@ def check_retry_loop(
         ValueError: `seed` or `cases` is out of range.
 
     Example:
-        >>> from recovery_evidence import RetryDisposition, decide, testing
+        >>> from recovery_evidence import Interrupted, RetryDisposition, decide, testing
         >>> def retry_once(task):
         ...     try:
         ...         return task()
-        ...     except testing.Interrupted as error:
+        ...     except Interrupted as error:
         ...         if decide(error.evidence) is not RetryDisposition.SAFE_TO_RETRY:
         ...             raise
         ...     return task()
         >>> testing.check_retry_loop(retry_once)
     """
+    if not callable(error):
+        wrong_type("error", error, "a function")
+    # Inside a case, the loop would take a mistake in this function for the task's failure.
+    if not isinstance(sample := error(all_states()[0]), Exception):
+        wrong_type("error's answer", sample, "an exception")
+    shared = _Shared(make_error=error, allow_stricter=allow_stricter)
     singles: list[_Fault] = [None, *all_states()]
     safe = states_with(RetryDisposition.SAFE_TO_RETRY)
 
@@ -128,10 +157,17 @@ def check_retry_loop(
     search(
         "check_retry_loop",
         run,
-        partial(_LoopCase, allow_stricter=allow_stricter),
+        partial(_LoopCase, shared=shared),
         singles=singles,
         draw=draw,
         seed=seed,
         cases=cases,
         flags={"allow_stricter": allow_stricter},
+        hooks=[] if error is Interrupted else ["error"],
     )
+    if not shared.has_seen_retry:
+        raise AssertionError(
+            "no case was retried, so nothing shows that the loop follows the rule. If it catches "
+            "an exception of its own, pass error=, a function that makes one from evidence. If "
+            "you lowered cases=, raise it."
+        )

@@ -59,8 +59,12 @@ def search(
     seed: int,
     cases: int,
     flags: dict[str, bool],
+    hooks: Sequence[str] = (),
 ) -> None:
-    """Try no fault, then each of `singles` (plainest first), then scripts drawn from the seed."""
+    """Try no fault, then each of `singles` (plainest first), then scripts drawn from the seed.
+
+    A replay has to pass the true `flags` again, and the functions that `hooks` names.
+    """
     if not callable(run):
         wrong_type("run", run, "a function")
     check_int("seed", seed, 0, MAX_SEED)
@@ -87,6 +91,7 @@ def search(
             faults, failure = smaller
         text, error = failure
         options = "".join(f", {name}=True" for name, flag in flags.items() if flag)
+        options += "".join(f", {name}={name}" for name in hooks)
         raise AssertionError(
             f"{text}\nSeed {seed}, case {index}.\n"
             f"Replay: {check}(run, seed={seed}, cases={index + 1}{options})"
