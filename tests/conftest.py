@@ -10,6 +10,7 @@ from hypothesis import HealthCheck, settings
 
 from recovery_evidence.recording import MemoryJournal, PostgresJournal, SqliteJournal
 from tests.support import GOLDEN, find_chromium
+from tests.support.loopback import stay_on_loopback
 from tests.support.postgres import PostgresServer, new_schema
 
 DEFAULT_SEED = 0
@@ -23,6 +24,7 @@ def pytest_addoption(parser):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_configure(config):
+    stay_on_loopback()
     if config.option.cases < 1:
         raise pytest.UsageError("--cases must be at least 1")
     config.option.hypothesis_seed = str(config.option.seed)

@@ -34,8 +34,8 @@ MAX_CONNECTIONS: Final = 256  # the most that its `connections` may be
 MAX_URL_CHARS: Final = 8192
 MAX_SCHEMA_BYTES: Final = 63  # PostgreSQL would cut a longer name short
 
-MAX_REQUESTS_IN_DOUBT: Final = 1024  # in one attempt; past it, every request counts as a repeat
-MAX_UNFOLLOWED_REDIRECTS: Final = 1024  # remembered for one attempt; past it, the oldest is dropped
+MAX_REQUESTS_IN_DOUBT: Final = 1024  # in one attempt; past it, every write counts as a repeat
+MAX_REMEMBERED_REQUESTS: Final = 100_000  # successes of one attempt, and as many failures
 
 MAX_RELAY_CONNECTIONS: Final = 256  # of one attempt's browser context; further ones are closed
 MAX_RELAY_HEAD_BYTES: Final = 128 * 1024  # a request's first line and headers

@@ -1,7 +1,5 @@
 """Turn a running attempt into evidence, and gate the next one."""
 
-import sys
-
 from .. import Interrupted
 from .._public import publish
 from ._core.model import OperationState
@@ -13,6 +11,7 @@ from ._errors import (
     AttemptSealedError,
     IntentMismatchError,
     JournalError,
+    NotDoneError,
     QuarantinedError,
     StateConflictError,
     WithdrawnError,
@@ -41,6 +40,7 @@ __all__ = [
     "JournalError",
     "Mark",
     "MemoryJournal",
+    "NotDoneError",
     "Note",
     "Operation",
     "OperationState",
@@ -58,6 +58,3 @@ __all__ = [
 ]
 
 publish(globals())
-
-# Pickles of release 0.1 name these two modules, for `OperationState` and `manual`.
-sys.modules[f"{__name__}._model"] = sys.modules[f"{__name__}._attempt"] = sys.modules[__name__]

@@ -3,6 +3,7 @@
 The caller's hooks run outside, since what they do is no part of the attempt around them.
 """
 
+import threading
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar, copy_context
 from typing import Any, TypeVar, TypeVarTuple
@@ -14,6 +15,12 @@ _Ts = TypeVarTuple("_Ts")
 
 # It holds an `Attempt`, a `Lookup` or None. Attempts lie above this module, so it cannot name them.
 innermost: ContextVar[Any] = ContextVar("recovery_evidence.attempt", default=None)
+
+# The value of `innermost` and the thread for which requests are passed over. An attempt that is
+# opened there, or a thread that is started, is seen again.
+_unseen: ContextVar[tuple[object, int] | None] = ContextVar(
+    "recovery_evidence.unseen", default=None
+)
 
 # Only `testing` sets this, to stage a worker's death. It gets the recorder and the name.
 before_step: ContextVar[Callable[[Any, str], None] | None] = ContextVar(
@@ -60,7 +67,23 @@ def in_lookup() -> bool:
 
 
 def call_outside_attempts(hook: Callable[[*_Ts], _T], *arguments: *_Ts) -> _T:
-    return _call_inside(None, hook, *arguments)
+    """What the hook sends is unseen too, so it counts for no attempt at all."""
+    return _call_inside(None, call_unseen, hook, *arguments)
+
+
+def call_unseen(work: Callable[[*_Ts], _T], *arguments: *_Ts) -> _T:
+    """The current attempt stays current, but it does not see what `work` sends."""
+    around = _unseen.get()
+    try:
+        _unseen.set((innermost.get(), threading.get_ident()))
+        return work(*arguments)
+    finally:
+        _unseen.set(around)
+
+
+def is_unseen() -> bool:
+    unseen = _unseen.get()
+    return unseen is not None and unseen == (innermost.get(), threading.get_ident())
 
 
 def _call_inside(place: Lookup | None, hook: Callable[[*_Ts], _T], *arguments: *_Ts) -> _T:

@@ -69,7 +69,7 @@ class AttemptSealedError(AttemptRefusedError):
     """No open attempt covers this effect, so it must not begin. An earlier effect may have.
 
     The attempt has ended, or its lease ran out and someone took the operation from it, or there is
-    no attempt at all. A watched client also raises this to refuse a repeated request.
+    no attempt at all. A request that could repeat an earlier one of its attempt also raises this.
 
     Args:
         message: Why, in words.
@@ -129,6 +129,26 @@ class QuarantinedError(AttemptRefusedError):
     def __str__(self) -> str:
         reasons = ", ".join(reason.value for reason in self.reasons)
         return f"operation {self.args[0]!r} is quarantined: {reasons}"
+
+
+class NotDoneError(Exception):
+    """A block or a function ended normally, but one of its writes is unanswered or has failed.
+
+    It is that attempt's failure like any other, so the operation is not completed. It is ready if
+    nothing was sent, and quarantined otherwise.
+
+    Args:
+        message: Why, in words.
+        operation: The operation's name, or None if it is not known.
+    """
+
+    def __init__(self, message: str = "", operation: str | None = None) -> None:
+        super().__init__(message, operation)
+        self.operation = operation
+
+    @override
+    def __str__(self) -> str:
+        return str(self.args[0])
 
 
 class StateConflictError(Exception):

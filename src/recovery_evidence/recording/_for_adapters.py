@@ -1,14 +1,17 @@
 """What our own watchers need of an attempt. It is no part of the public API."""
 
-from .. import Cause, TerminalCategory
-from ._context import in_lookup as in_lookup
+from .. import TerminalCategory
+from ._context import call_outside_attempts as call_outside_attempts
 from ._live.attempt import Attempt, owner_of
 from ._live.attempt import attempts_around as attempts_around
-
-
-def watchers_of(attempt: Attempt) -> tuple[object, ...]:
-    """Every watcher that the attempt was given."""
-    return owner_of(attempt).plan.watchers
+from ._sending.ledger import ledger_of
+from ._sending.libraries.httpx import library_of as library_of
+from ._sending.request import Request as Request
+from ._sending.request import Response as Response
+from ._sending.rules import Hook as Hook
+from ._sending.rules import Rules as Rules
+from ._sending.rules import set_rules as set_rules
+from ._sending.wrapping import require_wrappers as require_wrappers
 
 
 def has_ended(attempt: Attempt) -> bool:
@@ -17,25 +20,23 @@ def has_ended(attempt: Attempt) -> bool:
     return owner.has_ended or owner.is_inherited
 
 
-def was_ever_marked(attempt: Attempt) -> bool:
-    """Whether it, or an attempt inside it, has had a mark or a receipt, refuted or not."""
-    return owner_of(attempt).was_marked
-
-
-def is_under_once(attempt: Attempt) -> bool:
-    """Whether this very attempt belongs to a `once` call."""
-    return owner_of(attempt).plan.under_once
-
-
-def refuses_repeats(attempt: Attempt) -> bool:
-    """Whether it, or an attempt around it, belongs to a `once` call."""
-    return any(each.plan.under_once for each in owner_of(attempt).chain())
-
-
-def count_doubt(attempt: Attempt) -> None:
+def note_unmarked_effect(attempt: Attempt) -> None:
     """An effect may have begun with no mark. That forbids a retry, and proves no success."""
     if not has_ended(attempt):
-        owner_of(attempt).doubt()
+        owner_of(attempt).note_unmarked_effect()
+
+
+def promise_seen_effects(attempt: Attempt) -> None:
+    """The caller promises that every effect of the attempt is a request that we see."""
+    attempt.promise_marks()
+    ledger_of(attempt).is_promised_every_effect = True
+
+
+def set_attempt_rules(attempt: Attempt, rules: Rules) -> None:
+    ledger = ledger_of(attempt)
+    if ledger.rules not in (None, rules):
+        raise ValueError("watchers: expected one `http_rules` at most, with all the hooks in it")
+    ledger.rules = rules
 
 
 def refuse_lease(attempt: Attempt, what: str) -> None:
@@ -46,11 +47,6 @@ def refuse_lease(attempt: Attempt, what: str) -> None:
                 f"lease: {what} can outlive its owner, so it cannot start under the lease of "
                 f"operation {each.plan.name!r}"
             )
-
-
-def set_first_cause(attempt: Attempt, cause: Cause | BaseException) -> None:
-    """Put a failure that the block hid in front of the evidence's causes. The first call wins."""
-    owner_of(attempt).note_hidden_failure(cause)
 
 
 def set_category(attempt: Attempt, category: TerminalCategory) -> None:

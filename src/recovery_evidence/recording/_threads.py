@@ -18,6 +18,7 @@ from typing import Any, TypeVar
 
 from .._bounds import MAX_LOCK_WAIT_SECONDS
 from . import _process
+from ._context import call_outside_attempts
 from ._errors import JournalError
 
 _T = TypeVar("_T")
@@ -89,7 +90,7 @@ class Threads:
         queue = self._urgent if urgent else self._ordinary
         queue.append(run_once)
         try:
-            pool.submit(self._work_off_queues)
+            call_outside_attempts(pool.submit, self._work_off_queues)
         except RuntimeError:
             # The pool closed with the main thread, or it could start no new thread. One of its
             # older threads may find the call all the same.

@@ -10,7 +10,7 @@ from typing import Any
 
 from ..._bounds import MAX_NEW_CONTEXT_SECONDS
 from ...recording import Attempt
-from ...recording._for_adapters import count_doubt, has_ended, refuse_lease
+from ...recording._for_adapters import has_ended, note_unmarked_effect, refuse_lease
 from . import _tasks
 from ._strays import Strays
 
@@ -48,7 +48,7 @@ class LeaseGuard:
         if self._strays.is_stray(context):
             # The owner may die before the attempt's end, so the journal has to hear of it now.
             # The context stays open: Playwright can hang a call that races its closing.
-            count_doubt(self._attempt)
+            note_unmarked_effect(self._attempt)
             logger.warning(
                 "%r runs under a lease, and another context was made in its browser. That counts "
                 "as a mark. Use only `watcher.context(attempt)`",

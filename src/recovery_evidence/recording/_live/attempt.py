@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, nullcontext
-from contextvars import Token
+from contextvars import ContextVar, Token
 from typing import Any, TypeAlias, final
 
 from ... import AttemptId, CleanupFacts, InterruptionKind
@@ -15,6 +15,23 @@ from .._threads import run_blocking
 from .owner import Owner
 
 
+class Cover:
+    """A mark of the caller's, as the requests that are sent under it know it."""
+
+    def __init__(self, owner: Owner) -> None:
+        self.token = owner.claim.token
+        self.is_refuted = False
+
+
+# Tasks that run side by side each mark their own effect, so each has its own latest mark.
+latest_cover: ContextVar[Cover | None] = ContextVar("recovery_evidence.mark", default=None)
+
+
+def standing_cover(owner: Owner) -> Cover | None:
+    cover = latest_cover.get()
+    return cover if cover and cover.token == owner.claim.token and not cover.is_refuted else None
+
+
 @final
 class Mark:
     """The record that one effect may have begun. `Attempt.begin_effect` gives it.
@@ -22,19 +39,21 @@ class Mark:
     A mark stands until it is refuted. An attempt that fails while a mark stands is quarantined.
     """
 
-    __slots__ = ("_key", "_owner")
+    __slots__ = ("_cover", "_owner")
 
-    def __init__(self, owner: Owner, key: object) -> None:
+    def __init__(self, owner: Owner, cover: Cover) -> None:
         self._owner = owner
-        self._key = key
+        self._cover = cover
 
     def refute(self) -> None:
         """Take the mark back, because the outside system has confirmed that it did nothing.
 
         This is your promise, and a false one can repeat an effect. An error or a silence is no such
-        confirmation. The call does nothing after the attempt has ended.
+        confirmation. It also ends the doubt about each request that this task or thread sent under
+        the mark, so such a request may go again. It does nothing after the attempt has ended.
         """
-        self._owner.refute(self._key)
+        self._owner.refute(self._cover)
+        self._cover.is_refuted |= not self._owner.has_ended
 
 
 @final
@@ -53,8 +72,9 @@ class Attempt:
         (<OperationState.COMPLETED: 'completed'>, 'ch_1')
     """
 
-    __slots__ = ("__weakref__", "_around", "_owner", "_way_back")
+    __slots__ = ("__weakref__", "_around", "_ledger", "_owner", "_way_back")
 
+    _ledger: Any  # the gate sets it, and its class lies above this module
     _way_back: Token[Any]
 
     def __init__(self, owner: Owner, outer: "Attempt | None" = None) -> None:
@@ -116,12 +136,16 @@ class Attempt:
         return await self._begin_effect(blocking=False)
 
     async def _begin_effect(self, blocking: bool) -> Mark:
-        key = object()
-        await self._owner.mark(key, blocking)
-        return Mark(self._owner, key)
+        cover = Cover(self._owner)
+        await self._owner.mark(cover, blocking=blocking)
+        latest_cover.set(cover)
+        return Mark(self._owner, cover)
 
     def set_receipt(self, text: str) -> None:
         """Record at once that the effect has happened, so that a later failure cannot hide it.
+
+        It is also your word that the work is done although one of the attempt's writes has failed,
+        as after a fallback to another provider. A return then raises no `NotDoneError`.
 
         Args:
             text: What to remember, such as the provider's id, in up to 262,144 characters. It is
@@ -195,7 +219,8 @@ def manual(attempt: Attempt) -> AbstractContextManager[None]:
     """The watcher for marking by hand. Pass it to `attempt` or `once` without calling it.
 
     It is your promise that the block calls `begin_effect` before each effect, and releases whatever
-    it acquires. A failure before the first mark then leaves the operation ready.
+    it acquires. A failure before the first mark then leaves the operation ready. An HTTP write or a
+    mail that the block sends without a mark forbids a retry, but does not complete the operation.
 
     Args:
         attempt: The attempt that is being entered.

@@ -9,8 +9,11 @@ from typing import Any, final
 from ... import Cause, ExternalEffectDisposition, Interrupted, InterruptionKind
 from .._core import machine
 from .._core.facts import UNCLEAN
-from .._errors import AttemptInProgressError, JournalError, StateConflictError
+from .._errors import AttemptInProgressError, JournalError, NotDoneError, StateConflictError
 from .._recorder import Recorder, Source, logger
+from .._sending import wrapping
+from .._sending.ledger import Ledger, ledger_of
+from .._sending.places import cleaning_up
 from .._threads import run_blocking
 from . import raised
 from .attempt import Attempt, enter_context, innermost_attempt, leave_context, owner_of
@@ -112,12 +115,15 @@ class _Visit:
     def __init__(self, owner: Owner, outer: Attempt | None) -> None:
         self.owner = owner
         self.attempt = Attempt(owner, outer)
+        self._ledger = self.attempt._ledger = Ledger(owner, outer and ledger_of(outer))
+        self._is_seeing = False
         self.is_over = False
         self._entered: list[Any] = []
         self._failures: list[BaseException] = []  # of the watchers' exits
 
     async def enter(self) -> None:
         owner = self.owner
+        self._is_seeing = wrapping.wrap_libraries()
         await owner.start()
         enter_context(self.attempt)
         for watcher in owner.plan.watchers:
@@ -132,9 +138,10 @@ class _Visit:
                     "an async one needs `async with`"
                 )
             self._entered.append(manager)
-        if not owner.has_promised_marks:
+        if not (owner.has_promised_marks and self._is_seeing):
             await owner.mark_on_entry()
         owner.note_block_began()
+        self._ledger.note_block_began()
 
     async def undo(self, error: BaseException) -> None:
         """End an attempt whose block will never run."""
@@ -172,8 +179,9 @@ class _Visit:
 
     async def _exit_watcher(self, error: BaseException | None) -> None:
         details = (None, None, None) if error is None else (type(error), error, error.__traceback__)
-        manager = None
+        manager, around = None, cleaning_up.get()
         try:
+            cleaning_up.set(self.attempt)
             manager = self._entered.pop()
             if self._is_awaited(manager):
                 await manager.__aexit__(*details)
@@ -185,14 +193,18 @@ class _Visit:
             self.owner.lower(UNCLEAN)
             if failure is not error:  # closing a broken stream can raise the block's own exception
                 self._failures.append(failure)
+        finally:
+            cleaning_up.set(around)
 
     async def _record(self, error: BaseException | None) -> BaseException | None:
         """Store the end. Gives what to raise, if that is not the block's own exception."""
         owner = self.owner
         errors = self._failures if error is None else [error, *self._failures]
+        if (not_done := self._close_ledger(has_failed=bool(errors))) is not None:
+            errors = [not_done]
         if not errors:
             try:
-                await owner.end(False, InterruptionKind.UNKNOWN, ())
+                await owner.end(False, InterruptionKind.UNKNOWN, self._ledger.causes())
             except JournalError as trouble:
                 return trouble
             if not owner.lost_its_success:
@@ -203,7 +215,9 @@ class _Visit:
         if owner.may_hold:
             raised.link(winner, owner.claim)
             try:
-                await owner.end(error is not None, *self._read_errors(errors))
+                await owner.end(
+                    error is not None or not_done is not None, *self._read_errors(errors)
+                )
             except JournalError as trouble:
                 logger.error("%r could not be ended, and stays running: %s", owner, trouble)
         if winner is error:
@@ -213,6 +227,14 @@ class _Visit:
                 raised.add_note(winner, f"Another watcher failed too: {type(other).__name__}")
         return winner
 
+    def _close_ledger(self, *, has_failed: bool) -> NotDoneError | None:
+        not_done = self._ledger.close(has_failed=has_failed)
+        may_be_freed = not (self._ledger.is_completing or self.owner.has_standing_mark)
+        # A wrapper that was taken off during the block, as by a mock's undoing, has seen nothing.
+        if self._is_seeing and may_be_freed and not wrapping.are_libraries_wrapped():
+            self.owner.note_unmarked_effect()
+        return not_done
+
     def _read_errors(
         self, errors: list[BaseException]
     ) -> tuple[InterruptionKind, tuple[Cause, ...]]:
@@ -221,22 +243,24 @@ class _Visit:
         for observed in raised.carried_evidence(errors):
             owner.lower(observed.cleanup)
             if observed.effect is ExternalEffectDisposition.MAY_HAVE_COMMITTED:
-                owner.doubt()
+                owner.note_unmarked_effect()
         kind = raised.kind_of(first)
+        if kind is InterruptionKind.ERROR and wrapping.is_timeout(first, first.__cause__):
+            kind = InterruptionKind.TIMEOUT
         causes = tuple(Cause.from_exception(each, describe=describe) for each in errors)
         if isinstance(first, Interrupted):
             kind, causes = first.evidence.kind, first.evidence.causes + causes[1:]
-        if isinstance(hidden := owner.hidden_failure, Cause):
-            causes = (hidden, *causes)
-        elif hidden is not None and hidden is not first:
-            causes = (Cause.from_exception(hidden, describe=describe), *causes)
-        return kind, causes
+        if owner.hidden_failure is not None:
+            causes = (owner.hidden_failure, *causes)
+        return kind, (*causes, *self._ledger.causes())
 
     def _is_awaited(self, manager: object) -> bool:
         return not self.owner.blocking and isinstance(manager, AbstractAsyncContextManager)
 
     def _leave(self) -> None:
         self.owner.leave()
+        if not self.owner.is_inherited:
+            self._ledger.leave()
         leave_context(self.attempt)
         self._failures, self.is_over = [], True
 

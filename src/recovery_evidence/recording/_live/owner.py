@@ -42,9 +42,8 @@ class Owner:
         "_escapes_void",
         "_has_begun_block",
         "_has_returned",
+        "_has_unmarked_effect",
         "_inners",
-        "_is_doubted",
-        "_is_sealed",
         "_is_statement_over",
         "_is_unsure",
         "_kind",
@@ -62,13 +61,15 @@ class Owner:
         "has_completed",
         "has_ended",
         "has_promised_marks",
+        "has_receipt",
         "hidden_failure",
+        "is_sealed",
         "may_hold",
         "plan",
         "recorder",
         "was_claimed",
-        "was_marked",
         "was_overruled",
+        "weak_marks",
     )
 
     def __init__(
@@ -104,7 +105,7 @@ class Owner:
         # How far the attempt has come.
         self.was_claimed = False
         self._has_begun_block = False
-        self._is_sealed = False  # the block is over, though its watchers may still be cleaning up
+        self.is_sealed = False  # the block is over, though its watchers may still be cleaning up
         self.has_ended = False
         self.has_completed = False
         self.was_overruled = False  # it succeeded, but `void` may have cancelled its request
@@ -114,19 +115,20 @@ class Owner:
 
         # What watchers, adapters and `once` have said.
         self.has_promised_marks = False
-        self.hidden_failure: Cause | BaseException | None = None
+        self.hidden_failure: Cause | None = None
         self._kind: InterruptionKind | None = None
         self._category: TerminalCategory | None = None
         self._has_returned = False
         self._result: Receipt | None = None
 
         # What is known of its effects.
-        self.was_marked = False
-        self._is_doubted = False
+        self.has_receipt = False
+        self._has_unmarked_effect = False
         self._was_reference_read = False
         self._escapes_void = False  # some effect cannot have carried the reference
         self._entry_mark = object()
         self._marks: set[object] = set()
+        self.weak_marks: set[object] = set()  # these forbid a retry, but prove no success
         self._lowered: set[CleanupFacts] = set()
         self._unstored_facts: set[CleanupFacts] = set()  # lowered under a lease
         self._inners: set[Owner] = set()
@@ -142,6 +144,11 @@ class Owner:
     @property
     def has_standing_mark(self) -> bool:
         return bool(self._marks)
+
+    @property
+    def would_complete(self) -> bool:
+        """Whether an end without an error would be a success."""
+        return self._has_returned or bool(self._marks)
 
     @property
     def last_record(self) -> Record:
@@ -160,7 +167,7 @@ class Owner:
     # What others report. None of these writes to the journal.
 
     def note_promise(self) -> None:
-        if self._has_begun_block or self._is_sealed:
+        if self._has_begun_block or self.is_sealed:
             raise RuntimeError("only a watcher can promise marks, and only on entry")
         self.has_promised_marks = True
 
@@ -168,7 +175,7 @@ class Owner:
         self._has_begun_block = True
 
     def note_block_over(self) -> None:
-        self._is_sealed = True
+        self.is_sealed = True
 
     def note_kind(self, kind: InterruptionKind) -> None:
         self._kind = kind
@@ -176,7 +183,7 @@ class Owner:
     def note_category(self, category: TerminalCategory) -> None:
         self._category = category
 
-    def note_hidden_failure(self, failure: Cause | BaseException) -> None:
+    def note_hidden_failure(self, failure: Cause) -> None:
         if self.hidden_failure is None:
             self.hidden_failure = failure
 
@@ -224,19 +231,18 @@ class Owner:
     def _is_voidable(self) -> bool:
         return self._was_reference_read and not self._escapes_void
 
-    async def mark(self, mark: object, blocking: bool) -> None:
+    async def mark(self, mark: object, *, blocking: bool, is_weak: bool = False) -> None:
         """Make `mark`, which is any new object, stand for this attempt and those around it."""
-        if self.is_inherited or self._is_sealed:
+        if self.is_inherited or self.is_sealed:
             self._refuse_mark()
         if not self._was_reference_read:
             self._escapes_void = True
         try:
-            store = partial(self._store_mark, mark, blocking)
-            closed = await self._turns.take(store, blocking, droppable=True)
+            closed = await self._turns.take(self._store_mark, blocking, droppable=True)
             # A task can be cancelled while it awaits the write, and then sends nothing. So its
             # mark stands only here, once the task has gone on.
-            if not (blocking or closed or (closed := self._find_closed())):
-                self._let_stand(mark)
+            if not (closed := closed or self._find_closed()):
+                self._let_stand(mark, is_weak=is_weak)
                 closed = self._find_closed()  # an end in another thread may just have missed it
         except BaseException:
             self.refute(mark)  # the caller never got it, so its effect will not begin
@@ -246,37 +252,39 @@ class Owner:
 
     async def mark_on_entry(self) -> None:
         """No watcher has promised to mark, so the whole block counts as an effect."""
-        await self.mark(self._entry_mark, self.blocking)
+        await self.mark(self._entry_mark, blocking=self.blocking)
 
     def refute_entry_mark(self) -> None:
         """None of the block's own code has run."""
         self.refute(self._entry_mark)
 
-    def _store_mark(self, mark: object, stands: bool, outbox: Outbox) -> "Owner | None":
+    def _store_mark(self, outbox: Outbox) -> "Owner | None":
         """Gives the attempt that is no longer open, if one is in the way."""
         if closed := self._find_closed():
             return closed
         for each in self.chain():
-            each.was_marked = True
             if each._unstored_facts:
                 each._store_own_facts(outbox)
             voidable = each is self and self._is_voidable
             each._take(partial(each._mark_step, voidable), outbox, confirm=True)
-        if stands:
-            self._let_stand(mark)
         return None
 
     def _find_closed(self) -> "Owner | None":
         for each in (self, *reversed(self._outers)):
-            if (each.is_inherited or each._is_sealed) and (each is self or not each.has_completed):
+            if (each.is_inherited or each.is_sealed) and (each is self or not each.has_completed):
                 return each
         return None
 
-    def _let_stand(self, mark: object) -> None:
+    def _let_stand(self, mark: object, *, is_weak: bool) -> None:
         for each in self.chain():
             if each is not self:
                 each._escapes_void = True
-            each._marks.add(mark if len(each._marks) < MAX_STANDING_MARKS else _IRREFUTABLE_MARK)
+            marks = each.weak_marks if is_weak else each._marks
+            marks.add(mark if len(marks) < MAX_STANDING_MARKS else _IRREFUTABLE_MARK)
+
+    def strengthen(self, mark: object) -> None:
+        """A weak mark has turned out to be for the attempt's own work."""
+        self._let_stand(mark, is_weak=False)
 
     def _mark_step(self, voidable: bool, stored: Stored) -> Step:
         return machine.mark(stored.record, self.claim, voidable=voidable)
@@ -285,20 +293,21 @@ class Owner:
         if not (self.is_inherited or self.has_ended):
             for each in self.chain():
                 each._marks.discard(mark)
+                each.weak_marks.discard(mark)
 
     def _refuse_mark(self) -> NoReturn:
         # A watcher that marks while it exits is reporting an effect that may already have begun.
         if not (self.is_inherited or self.has_ended):
-            self.doubt()
+            self.note_unmarked_effect()
         raise self._sealed_error()
 
-    def doubt(self) -> None:
+    def note_unmarked_effect(self) -> None:
         """Count a mark that was not granted. It forbids a retry, but proves no success."""
         for each in self.chain():
-            each._is_doubted = each.was_marked = each._escapes_void = True
-        self._turns.start(self._store_doubt, self.blocking)
+            each._has_unmarked_effect = each._escapes_void = True
+        self._turns.start(self._store_unmarked_effect, self.blocking)
 
-    def _store_doubt(self, outbox: Outbox) -> None:
+    def _store_unmarked_effect(self, outbox: Outbox) -> None:
         for each in self.chain():
             each._take_if_possible(each._count_mark_step, outbox)
 
@@ -306,10 +315,11 @@ class Owner:
         return machine.count_mark(stored.record, self.claim)
 
     async def set_receipt(self, text: str | None, blocking: bool) -> None:
-        was_open = not (self.is_inherited or self._is_sealed)
+        was_open = not (self.is_inherited or self.is_sealed)
+        self.has_receipt = True
         for each in (*self._outers, self):
             each._marks.add(_IRREFUTABLE_MARK)
-            each.was_marked = each._escapes_void = True
+            each._escapes_void = True
         await self._turns.take(partial(self._store_receipt, text), blocking)
         if not was_open:
             self._refuse_mark()
@@ -339,14 +349,14 @@ class Owner:
                 each._unstored_facts.add(facts)
             each._lowered.add(facts)
         if any(each._unstored_facts for each in self.chain()):
-            self._turns.start(self._store_facts, self.blocking or not self._is_sealed)
+            self._turns.start(self._store_facts, self.blocking or not self.is_sealed)
 
     def _store_facts(self, outbox: Outbox) -> None:
         for each in self.chain():
             try:
                 each._store_own_facts(outbox)
             except JournalError:
-                if not self._is_sealed:  # otherwise the end follows, and carries the facts
+                if not self.is_sealed:  # otherwise the end follows, and carries the facts
                     raise
 
     def _store_own_facts(self, outbox: Outbox) -> None:
@@ -362,7 +372,7 @@ class Owner:
 
     async def end(self, raised: bool, kind: InterruptionKind, causes: tuple[Cause, ...]) -> None:
         """Record the end. If an exception cuts this short, it can be called again."""
-        self._is_sealed = self.has_ended = True
+        self.is_sealed = self.has_ended = True
         if not self.may_hold:
             return
         if self._inners:
@@ -381,7 +391,7 @@ class Owner:
                 cleanup=reduce(intersect, self._lowered.copy(), ALL_FACTS),
                 kind=self._kind or kind,
                 causes=causes,
-                unmarked_effect=self._is_doubted,
+                unmarked_effect=self._has_unmarked_effect or bool(self.weak_marks),
                 voidable=self._is_voidable,
                 never_read_reference=not self._was_reference_read,
                 returned=self._has_returned,
@@ -413,8 +423,7 @@ class Owner:
         """Always last, also if the end was never recorded."""
         if self.is_inherited:
             return
-        self._is_sealed = self.has_ended = True
-        self.hidden_failure = None  # an exception would keep its frames
+        self.is_sealed = self.has_ended = True
         for outer in self._outers:
             if self.may_hold:
                 outer._lowered.add(NO_FACTS)
@@ -424,11 +433,11 @@ class Owner:
         """Whether an exception kept the gate's exit from running."""
         # `async with` drops its exit method before it awaits the call. Its statement then looks
         # over while the exit is running, and only the seal tells the two apart.
-        return self._is_statement_over() and (self.blocking or not self._is_sealed)
+        return self._is_statement_over() and (self.blocking or not self.is_sealed)
 
     def abandon(self) -> None:
         """Give the attempt up without an end, since nothing is known of how its block ended."""
-        self._is_doubted = True
+        self._has_unmarked_effect = True
         self.leave()
 
     # Shared.

@@ -86,7 +86,7 @@ class OnceCall:
             _refuse(result)
         receipt, failure = self._convert(self._prepared.form.dump, result)
         if receipt is None and not owner.has_standing_mark and unfinished.may_be_unfinished(result):
-            owner.doubt()  # it could also be the answer to a request that nobody saw
+            owner.note_unmarked_effect()  # it could also be the answer to a request that nobody saw
             _refuse(result)
         if failure is not None:
             self._log_lost_result(failure)

@@ -1,0 +1,58 @@
+"""Work that an attempt hands to a thread, a thread pool or a fork."""
+
+import os
+import sys
+import threading
+from collections.abc import Callable
+from contextvars import ContextVar
+from functools import partial
+from typing import Any
+
+from ..._context import call_outside_attempts, innermost
+from ..._live.attempt import latest_cover
+from ..places import find_place, job_place, place_thread
+from ..wrapper import Library
+
+
+def _start(start: Callable[[], None], thread: threading.Thread) -> None:
+    place = find_place()
+    # anyio's workers wait for jobs, and run each one in the context of the task that brought it.
+    if place is None or type(thread).__module__.startswith("anyio."):
+        return start()
+    place_thread(thread, place)
+    return call_outside_attempts(start)  # Python can be set to copy the context into a thread
+
+
+def _submit(submit: Callable[..., Any], pool: object, /, *arguments: Any, **options: Any) -> Any:
+    """A pool's threads serve whoever comes next, so it is the job that belongs to the attempt."""
+    place, interpreters = find_place(), sys.modules.get("concurrent.futures.interpreter")
+    is_unreachable = interpreters and isinstance(pool, interpreters.InterpreterPoolExecutor)
+    if place is None or is_unreachable or not arguments:
+        return submit(*arguments, **options)
+    values = {innermost: innermost.get(), latest_cover: latest_cover.get(), job_place: place}
+    job = partial(_run_job, values, partial(arguments[0], *arguments[1:], **options))
+    return call_outside_attempts(submit, job)
+
+
+def _run_job(values: dict[ContextVar[Any], object], job: Callable[[], Any]) -> Any:
+    tokens = [variable.set(value) for variable, value in values.items()]
+    try:
+        return job()
+    finally:
+        for token in tokens:
+            token.var.reset(token)
+
+
+def _before_fork() -> None:
+    """We see nothing of what the child sends, so the attempt can no longer be retried."""
+    if (place := find_place()) is not None and not place.ledger.owner.has_ended:
+        place.ledger.owner.note_unmarked_effect()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork)
+
+LIBRARIES = [
+    Library("threading", {"Thread.start": _start}),
+    Library("concurrent.futures.thread", {"ThreadPoolExecutor.submit": _submit}),
+]
