@@ -5,7 +5,7 @@ import os
 import signal
 import sqlite3
 import threading
-from contextlib import closing, suppress
+from contextlib import suppress
 from datetime import timedelta
 
 import pytest
@@ -20,6 +20,7 @@ from recovery_evidence.recording import (
     PostgresJournal,
     manual,
 )
+from recovery_evidence.recording._core.model import Receipt
 from recovery_evidence.recording._recorder import Recorder
 from recovery_evidence.recording._stores.postgres.connection import Connection
 from tests.support import wait_until
@@ -36,7 +37,6 @@ from tests.support.journals import (
     resolve,
     succeed,
 )
-from tests.support.old_worker import OLD_COMPLETE, OLD_FETCH, OLD_MARK, OLD_RELEASE, OLD_START
 from tests.support.places import Place
 from tests.support.postgres import PostgresServer
 
@@ -103,6 +103,22 @@ def test_copy_moves_everything_and_work_goes_on_in_the_target(journal, place, ta
     assert target.contents() == after
 
 
+def test_copy_keeps_each_receipts_form(journal, target, cli):
+    @journal.once("text")
+    def text() -> str:
+        return "17"
+
+    @journal.once("json")
+    def number() -> int:
+        return 17
+
+    text(), number(), succeed(journal.operation("unknown"), "17")
+    cli("copy", *target.as_target)
+    with target.open() as moved:
+        for form in ("text", "json", "unknown"):
+            assert moved._recorder.read(form).record.receipt == Receipt("17", form)
+
+
 def test_a_file_of_format_1_moves_and_its_copy_moves_on(golden, target, new_place, run):
     before, last = Place(golden).contents(), new_place("sqlite")
     run("copy", "--journal", golden, *target.as_target)
@@ -149,18 +165,6 @@ def test_a_retired_journal_reads_but_takes_no_step_whatever_is_tried(journal, ne
     assert "takes no steps: it is retired" in cli("status", status=1)
     assert "recovery-evidence" not in cli("show", "held")
     assert "it is retired" in cli("show", "new", status=2)
-
-
-def test_copy_stops_a_worker_of_format_1_that_has_the_file_open(golden, new_place, run):
-    with closing(sqlite3.connect(golden, isolation_level=None)) as old:
-        for statement, name in ((OLD_START, "a"), (OLD_START, "b"), (OLD_MARK, "b")):
-            assert old.execute(statement, {"name": name}).rowcount == 1
-        run("copy", "--journal", golden, *new_place("sqlite").as_target)
-        for statement, name in ((OLD_RELEASE, ""), (OLD_MARK, "a"), (OLD_COMPLETE, "b")):
-            with pytest.raises(sqlite3.Error, match="it is retired"):
-                old.execute(statement, {"name": name})
-        assert old.execute(OLD_START, {"name": "c"}).rowcount == 0
-        assert len(old.execute(OLD_FETCH, {"name": "b"}).fetchall()) != 1
 
 
 def test_copy_leaves_no_mark_behind_though_workers_were_not_stopped(journal, target, cli):

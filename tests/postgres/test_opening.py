@@ -116,7 +116,7 @@ def test_a_refused_login_gives_its_reason_without_the_password(refused, postgres
 
 def newer(postgres, connect, schema):
     succeed(connect(postgres.url).operation("a"))
-    postgres.sql(f"UPDATE {schema}.journal SET recovery_evidence_format = 2")
+    postgres.sql(f"UPDATE {schema}.journal SET recovery_evidence_format = 3")
     postgres.sql(f"ALTER TABLE {schema}.journal DROP mode")
 
 
@@ -125,7 +125,7 @@ def newer(postgres, connect, schema):
     [
         ("CREATE TABLE {}.orders (id int)", "not a recovery-evidence journal"),
         ("CREATE TABLE {}.journal (mode int, timeline text)", "not a recovery-evidence journal"),
-        (None, "it has format 2, and this release reads up to 1"),
+        (None, "it has format 3, and this release reads up to 2"),
     ],
 )
 def test_a_schema_with_foreign_or_newer_tables_is_refused_and_left_as_it_is(
@@ -159,7 +159,7 @@ def test_the_rights_in_the_manual_are_needed_and_enough(
     refused, postgres, connect, schema, effects
 ):
     (role, url), owners = postgres.new_role(), connect(postgres.url)
-    manual = (ROOT / "docs/postgres.md").read_text()
+    manual = (ROOT / "docs/operations/deploy.md").read_text()
     grants = re.findall(r"^GRANT [^;]*", manual, re.MULTILINE)
     *to_work, to_prune = [
         each.replace("recovery_evidence", schema).replace("worker", role) for each in grants
@@ -182,7 +182,7 @@ def test_the_rights_in_the_manual_are_needed_and_enough(
 @pytest.mark.parametrize(
     ("change", "problem"),
     [
-        ("UPDATE {}.journal SET recovery_evidence_format = 2", "it has format 2"),
+        ("UPDATE {}.journal SET recovery_evidence_format = 3", "it has format 3"),
         ("UPDATE {}.journal SET mode = 99", "its own record is corrupt"),
         ("DELETE FROM {}.journal", "its own record is corrupt"),
         ("DROP SCHEMA {} CASCADE", "does not exist"),

@@ -9,6 +9,7 @@ from recovery_evidence.recording import (
     AttemptSealedError,
     Found,
     IntentMismatchError,
+    QuarantinedError,
     manual,
     require_attempt,
 )
@@ -20,6 +21,7 @@ from tests.support.journals import (
     RUNNING,
     SHORT,
     Worker,
+    events,
     expired,
     fail,
     outwait,
@@ -55,7 +57,7 @@ def hold(operation):
     Worker(operation, marked=True, voidable=True).end(OSError())
 
 
-@pytest.mark.parametrize(("first", "second"), [(A, B), (A, None), (None, B)])
+@pytest.mark.parametrize(("first", "second"), [(A, B), (None, B)])
 def test_a_ready_operation_takes_a_new_intent_if_amendable(card, first, second):
     fail(card(first, amendable=False), marked=False)
     succeed(card(second))
@@ -194,6 +196,55 @@ def test_a_late_receipt_for_an_earlier_card_holds_but_is_not_the_new_cards_recei
     assert (card(B).state, card(B).receipt) == (QUARANTINED, None)
     assert card(B).history[0].notes[-1].text == "ch_a"
     assert resolve(card(B), committed=True, attempt=2) is COMPLETED
+
+
+def test_a_ready_operation_can_be_amended_to_no_intent(card):
+    fail(card(A), marked=False)
+    succeed(card(None))
+    assert [attempt.id.intent for attempt in card(None).history] == [A, None]
+
+
+@pytest.fixture
+def charge(journal):
+    """A function that has gained an intent, though its operation was stored without one."""
+
+    def make(**hooks):
+        @journal.once(lambda _: "charge", intent=lambda intent: intent, **hooks)
+        def charge(intent) -> str:
+            return "new"
+
+        return charge
+
+    return make
+
+
+def test_a_result_that_was_stored_without_an_intent_is_replayed_to_a_call_with_one(card, charge):
+    succeed(card(None), "old")
+    before = card(None).snapshot()
+    assert (charge()(A), card(None).snapshot()) == ("old", before)
+
+
+def test_a_ready_operation_without_an_intent_keeps_the_first_that_it_runs_with(card, charge):
+    fail(card(None), marked=False)
+    call = charge()
+    assert call(A) == "new"
+    with pytest.raises(IntentMismatchError):
+        call(B)
+
+
+def test_a_lookup_with_an_intent_completes_an_attempt_that_had_none(card, charge):
+    hold(card(None))
+    assert charge(find=lambda *_: Found("found"), void=never)(A) == "found"
+
+
+def test_hooks_with_an_intent_never_void_an_attempt_that_had_none(card, charge, caplog):
+    """It may have charged another card, for which these hooks would find nothing."""
+    expired(card(None), marked=True, voidable=True)
+    with pytest.raises(QuarantinedError):
+        charge(find=lambda *_: None, void=never)(B)
+    assert "its attempt was stored without an intent" in caplog.text
+    assert "void_announced" not in events(card(None))[0]
+    assert card(None).reconcile(lambda _: None, void=lambda _: True) is READY
 
 
 def test_amendable_must_be_a_bool(journal):

@@ -4,6 +4,7 @@ import logging
 import os
 import pickle
 import platform
+import re
 import threading
 import time
 from datetime import UTC, datetime, timedelta
@@ -229,3 +230,12 @@ def test_operations_lists_exactly_the_names_with_a_prefix(journal, state, prefix
 def test_a_prefix_that_is_no_text_is_refused_at_once(journal):
     with pytest.raises(TypeError, match="prefix: expected str"):
         journal.operations(prefix=None)
+
+
+def test_a_failing_on_change_logs_its_type_and_place_and_no_errors_text(make_journal, caplog):
+    def on_change(event, snapshot):
+        raise KeyError("hunter" + "2")
+
+    fail(make_journal(on_change=on_change).operation("a"), marked=True, error=OSError("hunter2"))
+    assert re.search(r"'a' \(interrupted\): KeyError at .*:\d+ in on_change", caplog.text)
+    assert "hunter2" not in caplog.text

@@ -302,3 +302,14 @@ def test_a_reference_is_short_ascii_and_new_when_a_number_comes_again():
 def test_a_running_attempts_receipt_completes_nothing(operation):
     Worker(operation).attempt.set_receipt("r")
     assert operation.reconcile(never) is RUNNING
+
+
+def test_the_log_says_why_void_is_not_asked_and_claims_only_what_is_known(journal, caplog):
+    fail(journal.operation("ended"), marked=True)
+    expired(journal.operation("dead"), marked=True)  # it may have read its reference since
+    caplog.clear()
+    for name in ("ended", "dead"):
+        assert journal.operation(name).reconcile(lambda _: None, void=pytest.fail) is QUARANTINED
+    ended, dead = caplog.messages
+    assert ended.endswith("'ended': its attempt never read its reference, so no reference was sent")
+    assert dead.endswith("'dead': an effect may have begun without its attempt's reference")

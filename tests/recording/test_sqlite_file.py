@@ -111,7 +111,7 @@ os._exit(0)"""
         ),
         (lambda path: (path.unlink(), sql(path, "CREATE TABLE t (x)")), "not a recovery-evidence"),
         (foreign_with_a_log, "not a recovery-evidence journal"),
-        (lambda path: sql(path, "PRAGMA user_version = 3"), "has format 3, and this release reads"),
+        (lambda path: sql(path, "PRAGMA user_version = 4"), "has format 4, and this release reads"),
         (lambda path: sql(path, "UPDATE operations SET state = 'ready'"), "'held' is corrupt"),
         (lambda path: sql(path, "UPDATE operations SET state = '?'"), "'held' is corrupt"),
         (lambda path: sql(path, "UPDATE operations SET evidence = '{}'"), "'held' is corrupt"),
@@ -338,3 +338,18 @@ def test_another_thread_that_holds_the_connection_is_waited_for_within_the_bound
             lambda _: pool.submit(succeed, journal.operation("a")).exception()
         )
     assert "locked for more than 0.1 seconds" in str(error)
+
+
+@pytest.mark.parametrize("mode", [None, 0o660])
+def test_a_new_file_and_its_logs_are_private_and_an_existing_one_keeps_its_mode(path, mode):
+    if mode:
+        path.touch()
+        path.chmod(mode)
+    umask = os.umask(0o022)
+    try:
+        with SqliteJournal(path) as journal:
+            journal.operation("a").withdraw()
+            modes = {each.name: each.stat().st_mode & 0o777 for each in path.parent.iterdir()}
+    finally:
+        os.umask(umask)
+    assert modes == {path.name + end: mode or 0o600 for end in ("", "-wal", "-shm")}

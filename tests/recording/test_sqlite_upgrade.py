@@ -1,9 +1,9 @@
-"""From format 1 to format 2: never by a read, atomically, and beside a worker of format 1."""
+"""A file of format 1 is upgraded by the first write, atomically, and never by a read."""
 
 import os
 import signal
 import sqlite3
-from contextlib import closing, suppress
+from contextlib import closing
 from datetime import timedelta
 
 import pytest
@@ -11,8 +11,7 @@ import pytest
 from recovery_evidence.recording import AttemptRefusedError, SqliteJournal
 from tests.support import GOLDEN
 from tests.support.forks import start
-from tests.support.journals import COMPLETED, QUARANTINED, READY, Worker, fail, recover, succeed
-from tests.support.old_worker import OLD_COMPLETE, OLD_MARK, OLD_PUT, OLD_START
+from tests.support.journals import COMPLETED, QUARANTINED, fail, recover, succeed
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
 
@@ -47,7 +46,7 @@ def test_the_first_write_upgrades_and_changes_nothing_else(golden):
     assert other.operation("new").receipt == "r-1"
     fail(other.operation("newer"), marked=True)
     after = contents(golden)
-    assert (format_of(golden), {name: after[name] for name in before}) == (2, before)
+    assert (format_of(golden), {name: after[name] for name in before}) == (3, before)
 
 
 def test_a_receipt_that_format_1_stored_completes_its_own_attempt_alone(golden):
@@ -73,40 +72,13 @@ def test_a_kill_at_any_statement_of_the_upgrade_leaves_one_format_or_the_other(g
         journal._recorder._store._file.use(lambda db: db.set_trace_callback(trace))
         succeed(journal.operation("new"))
 
-    while 2 not in formats:
+    while 3 not in formats:
         process = start(die_at_statement)
         process.join()
         assert process.exitcode == -signal.SIGKILL
         formats.append(format_of(golden))
         after = contents(golden)
         assert {name: after[name] for name in before} == before
-        assert ("new" in after) is (formats[-1] == 2)
+        assert ("new" in after) is (formats[-1] == 3)
     assert len(formats) > 10
-
-
-def test_a_worker_of_format_1_works_correctly_or_fails_closed(golden):
-    journal = SqliteJournal(golden)
-    with closing(sqlite3.connect(golden, isolation_level=None)) as old:
-
-        def took(statement, name):
-            return old.execute(statement, {"name": name}).rowcount == 1
-
-        assert all(took(OLD_START, name) for name in ("finishes", "fenced", "marks"))
-        Worker(journal.operation("ours"))
-        assert not took(OLD_START, "ours")
-        assert took(OLD_MARK, "finishes")
-        assert took(OLD_COMPLETE, "finishes")
-        seen = journal.operation("marks").snapshot()
-        assert took(OLD_MARK, "marks")
-        assert journal.operation("marks").snapshot().revision != seen.revision
-        assert [recover(journal.operation(name)) for name in ("fenced", "marks")] == [
-            READY,
-            QUARANTINED,
-        ]
-        assert not took(OLD_MARK, "fenced")
-        with suppress(sqlite3.OperationalError):
-            took(OLD_PUT, "marks")
-    assert [journal.operation(name).state for name in ("finishes", "marks")] == [
-        COMPLETED,
-        QUARANTINED,
-    ]
+    assert set(formats) == {1, 3}

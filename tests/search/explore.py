@@ -1,15 +1,14 @@
 """Visit every state that the real state machine can reach, with every interleaving and crash.
 
 Run `python -m tests.search.explore`; `--only` picks casts, and `world.py` has the rules.
-A new fault is printed with its shortest history. `--diagram` prints the transitions that were seen.
+A fault is printed with its shortest history. `--diagram` prints the transitions that were seen.
 """
 
 import argparse
 import collections
 import itertools
 
-from tests.search.journal import CURRENT, RELEASED
-from tests.search.releases import DIGESTS
+from tests.search.journal import DIGESTS
 from tests.search.world import Cast, Rules
 from tests.support.journals import COMPLETED, READY, WITHDRAWN
 
@@ -17,12 +16,9 @@ from tests.support.journals import COMPLETED, READY, WITHDRAWN
 DUPLICATE = "repeat an effect"
 WRONGLY_READY = "are ready after an effect"
 WRONGLY_COMPLETED = "are completed without an effect"
-FALSE_SUCCESS = {
-    CURRENT: "let a call succeed without an effect",
-    RELEASED: "let a call of release 0.2.0 succeed without an effect",
-}
+FALSE_SUCCESS = "let a call succeed without an effect"
 FOREIGN_RESULT = "gave a call the result of another intent"
-UNREADABLE = "have a row that a release cannot read"
+UNREADABLE = "have a row that does not read as it was written"
 DEAD_END = "have no way out"
 
 PEOPLE = Cast(3, operators=2, supervisor=True, administrator=True, untidy_owners=True)
@@ -33,10 +29,7 @@ UNTIDY = ATTENDED._replace(untidy_owners=True, lost_writes=True)
 # A receipt that follows a void is held for a person, so these owners store none.
 LATE_COMMITS = UNATTENDED._replace(attempts=2, late_commits=True, early_receipts=False)
 AMENDING = ATTENDED._replace(late_commits=True, amendable=True)
-MIXED = ATTENDED._replace(released_owners=True, released_reconcilers=True)
-MIXED_LATE_COMMITS = MIXED._replace(operators=0, late_commits=True)
-RELEASED_OWNERS = MIXED_LATE_COMMITS._replace(released_reconcilers=False)
-RELEASED_HOOKS = MIXED._replace(operators=0, amendable=True, released_owners=False)
+ADDING_AN_INTENT = ATTENDED._replace(adding_an_intent=True)
 # Some transitions follow only a false finding.
 LIARS = PEOPLE._replace(attempts=2, operators=1, lying_operators=True)
 
@@ -47,42 +40,15 @@ CASTS = {
     "untidy": UNTIDY,
     "late-commits": LATE_COMMITS,
     "amending": AMENDING,
-}
-MIXED_CASTS = {
-    "mixed": MIXED,
-    "released-owners": RELEASED_OWNERS,
-    "mixed-late-commits": MIXED_LATE_COMMITS,
-    "amending-beside-released-hooks": RELEASED_HOOKS,
-    "mixed-amending": RELEASED_HOOKS._replace(released_owners=True),
+    "adding-an-intent": ADDING_AN_INTENT,
 }
 LARGE_CASTS = {
     "unattended-longer": UNATTENDED._replace(attempts=5),
     "late-commits-longer": LATE_COMMITS._replace(attempts=3),
     "amending-longer": LATE_COMMITS._replace(attempts=3, reconcilers=1, amendable=True),
     "untidy-amending": UNTIDY._replace(late_commits=True, amendable=True),
-    "mixed-amending-longer": RELEASED_HOOKS._replace(attempts=3, released_owners=True),
-    "mixed-untidy": MIXED._replace(untidy_owners=True, lost_writes=True),
-    "released-owners-attended": RELEASED_OWNERS._replace(operators=1),
-    "mixed-late-commits-attended": MIXED_LATE_COMMITS._replace(operators=1),
+    "adding-an-intent-late": ADDING_AN_INTENT._replace(late_commits=True, lost_writes=True),
 }
-
-
-def known_faults(cast):
-    """What workers of release 0.2.0 still cause, since they know of no announcement or amending."""
-    faults = set()
-    if cast.released_owners and not cast.operators:
-        # Its owner's failure after an announcement is late news, which only a person can clear.
-        faults.add(DEAD_END)
-    if cast.late_commits and cast.released_owners:
-        # Its owner returns after a void. If another has claimed by then, that counts as a commit.
-        faults |= {FALSE_SUCCESS[RELEASED], DEAD_END}
-    if cast.late_commits and cast.released_reconcilers:
-        # It voids with no announcement, so an owner of either release may complete afterwards.
-        faults |= {FALSE_SUCCESS[CURRENT], WRONGLY_COMPLETED}
-    if cast.amendable and cast.released_reconcilers:
-        # It takes a completed operation's result without looking at the record's intent.
-        faults.add(FOREIGN_RESULT)
-    return faults
 
 
 class Explorer:
@@ -120,16 +86,15 @@ class Explorer:
             yield DUPLICATE
         if record.state is READY and effects:
             yield WRONGLY_READY
-        if record.state is COMPLETED and record.claim.intent not in map(DIGESTS.get, effects):
-            yield WRONGLY_COMPLETED
-        for intent, release in world.promised:
-            if intent not in effects:
-                yield FALSE_SUCCESS[release]
+        if record.state is COMPLETED:
+            intent = record.claim.intent or DIGESTS["A"]  # a call that names none is for A
+            if intent not in map(DIGESTS.get, effects):
+                yield WRONGLY_COMPLETED
+        if any(content not in effects for content in world.promised):
+            yield FALSE_SUCCESS
         if world.took_foreign_result:
             yield FOREIGN_RESULT
-        # Release 0.2.0 is meant to refuse an amended row.
-        journal = self.rules.journal
-        if world.row in journal.unreadable and not journal.records[world.row].was_amended:
+        if world.row in self.rules.journal.unreadable:
             yield UNREADABLE
 
     def dead_ends(self):
@@ -205,15 +170,14 @@ def diagram(explorers):
 def report(name, cast):
     explorer = Explorer(cast)
     faults = explorer.faults()
-    new_faults = faults.keys() - known_faults(cast)
-    print(f"{name}: {len(explorer.worlds):,} states; {len(new_faults)} kinds of new fault")
+    print(f"{name}: {len(explorer.worlds):,} states; {len(faults)} kinds of fault")
     for fault, history in faults.items():
-        print(f"  Some {fault}" + (f":\n{history}" if fault in new_faults else ", as is known."))
-    return bool(new_faults)
+        print(f"  Some {fault}:\n{history}")
+    return bool(faults)
 
 
 if __name__ == "__main__":
-    casts = CASTS | MIXED_CASTS | LARGE_CASTS
+    casts = CASTS | LARGE_CASTS
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=casts, default=list(casts))
     parser.add_argument("--diagram", action="store_true")

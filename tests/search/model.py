@@ -52,8 +52,11 @@ class Model:
     def has_intent(self, intent):
         return self.latest is None or self.latest.intent == intent
 
+    def accepts(self, intent):
+        return self.has_intent(intent) or self.has_intent(None)
+
     def start(self, owner, amendable):
-        if not (amendable or self.has_intent(owner.intent)):
+        if not (amendable or self.accepts(owner.intent)):
             return REFUSED
         self.expire()
         if self.state != "ready":

@@ -22,8 +22,8 @@ from tests.support import ROOT
 EQUIVALENT = {
     "(text is None) and False": "None then fails inside the try, which also gives None",
     "(describe is None) and False": "calling None fails inside the try, which also gives None",
-    "InterruptionKind.UNKNOWN, None, facts)": "None is as false as False",
-    "_finding(record, None, cleanup)": "None is as false as False",
+    "InterruptionKind.UNKNOWN, facts, marked=None)": "None is as false as False",
+    "_finding(record, cleanup, committed=None)": "None is as false as False",
     'cleanup = ""': "an empty text is as false as None",
 }
 
@@ -46,13 +46,21 @@ EXTRA = [
     (MACHINE, "    cleanup=NO_FACTS,", "    cleanup=UNFINALIZED,"),
     (MACHINE, ".MAY_HAVE_COMMITTED,\n", ".INTERRUPTED_BEFORE_EXTERNAL_EFFECT,\n"),
     (MACHINE, "kind=InterruptionKind.UNKNOWN,", "kind=InterruptionKind.ERROR,"),
-    (MACHINE, "NEW = Record(OperationState.READY)", "NEW = Record(OperationState.RUNNING)"),
-    (MACHINE, "LOST = Record(OperationState.QUARANTINED", "LOST = Record(OperationState.READY"),
+    (
+        MACHINE,
+        "NEW = Record(state=OperationState.READY)",
+        "NEW = Record(state=OperationState.RUNNING)",
+    ),
+    (
+        MACHINE,
+        "LOST = Record(state=OperationState.QUARANTINED",
+        "LOST = Record(state=OperationState.READY",
+    ),
     (MODEL, "marked: bool = False", "marked: bool = True"),
     (MODEL, "known_committed: bool = False", "known_committed: bool = True"),
     (MODEL, "has_own_receipt: bool = False", "has_own_receipt: bool = True"),
-    (MODEL, "has_earlier_commit: bool = False", "has_earlier_commit: bool = True"),
-    (MODEL, "was_amended: bool = False", "was_amended: bool = True"),
+    (MODEL, 'form: ReceiptForm = "unknown"', 'form: ReceiptForm = "text"'),
+    (MODEL, "None else self.receipt.text", "None else self.receipt.form"),
     (MODEL, "self.read_at - self.claimed_at", "self.read_at"),
     (MODEL, "{self.steps}-{self.step_id:x}", "{self.steps}"),
 ]

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.search.explore import CASTS, LIARS, MIXED_CASTS, Explorer, diagram, known_faults
+from tests.search.explore import CASTS, LIARS, Explorer, diagram
 from tests.support import ROOT
 from tests.support.journals import COMPLETED, WITHDRAWN
 
@@ -25,9 +25,3 @@ def test_no_reachable_state_of_the_machine_breaks_a_law_and_the_manual_shows_wha
     assert diagram([*explorers, liars]) in (ROOT / "docs" / "states.md").read_text()
     states = sum(len(explorer.worlds) for explorer in explorers)
     assert f"{states:,} states" in (ROOT / "docs" / "verification.md").read_text()
-
-
-@pytest.mark.parametrize("cast", MIXED_CASTS.values(), ids=MIXED_CASTS)
-def test_a_fleet_with_workers_of_0_2_shows_exactly_the_known_faults_of_that_release(cast):
-    faults = Explorer(cast).faults()
-    assert faults.keys() == known_faults(cast), "\n\n".join(map(":\n".join, faults.items()))

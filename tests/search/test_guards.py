@@ -6,16 +6,15 @@ from typing import NamedTuple
 import pytest
 
 from recovery_evidence.recording._core import machine, syncing
-from recovery_evidence.recording._stores import rows
+from recovery_evidence.recording._reconcile import Question
 from tests.search.explore import (
+    ADDING_AN_INTENT,
     AMENDING,
     DEAD_END,
     DUPLICATE,
     FALSE_SUCCESS,
     FOREIGN_RESULT,
     LATE_COMMITS,
-    RELEASED_HOOKS,
-    RELEASED_OWNERS,
     UNATTENDED,
     UNREADABLE,
     UNTIDY,
@@ -23,7 +22,6 @@ from tests.search.explore import (
     WRONGLY_READY,
     Explorer,
 )
-from tests.search.journal import CURRENT
 from tests.search.world import Cast
 
 pytestmark = [pytest.mark.large, pytest.mark.usefixtures("no_collector")]
@@ -35,7 +33,6 @@ THREE_ATTEMPTS = TWO_ATTEMPTS._replace(attempts=3)
 ONE_LATE_COMMIT = LATE_COMMITS._replace(attempts=1, reconcilers=1)
 TWO_LATE_COMMITS = ONE_LATE_COMMIT._replace(attempts=2)
 TWO_INTENTS = TWO_ATTEMPTS._replace(amendable=True, lost_writes=False)
-ONE_RELEASED_OWNER = RELEASED_OWNERS._replace(attempts=1, operators=1)
 SUPERVISED = Cast(3, operators=2, supervisor=True)
 # An earlier attempt's receipt can be true only if a false finding let the next attempt in.
 AMENDING_LIARS = Cast(2, operators=1, supervisor=True, amendable=True, lying_operators=True)
@@ -62,7 +59,7 @@ REMOVALS = {
     "expiry ignores the mark": Removal(
         machine.expire,
         "claim = record.claim",
-        "record, claim = record._replace(marked=False), record.claim",
+        "record, claim = evolve(record, marked=False), record.claim",
         TWO_ATTEMPTS,
         DUPLICATE,
     ),
@@ -114,15 +111,12 @@ REMOVALS = {
         ONE_LATE_COMMIT,
         WRONGLY_COMPLETED,
     ),
-    "an announcement leaves an owner of 0.2 its end": Removal(
-        machine.announce_void, "held_by=None, ", "", ONE_RELEASED_OWNER, WRONGLY_COMPLETED
-    ),
     "a completion that a void could undo is not synced": Removal(
         syncing.must_sync,
         " or _could_be_voided(before)",
         "",
         ONE_LATE_COMMIT,
-        FALSE_SUCCESS[CURRENT],
+        FALSE_SUCCESS,
     ),
     "a return after a void completes": Removal(
         machine.end, "overrules(record, claim, ending)", "False", ONE_LATE_COMMIT, WRONGLY_COMPLETED
@@ -132,70 +126,50 @@ REMOVALS = {
         "_may_be_void(record, claim)",
         "claim.token in record.suspect_tokens",
         ONE_LATE_COMMIT,
-        FALSE_SUCCESS[CURRENT],
+        FALSE_SUCCESS,
     ),
     "a receipt after a void counts as a commit": Removal(
-        machine._late,
-        '"late_success") and not _may_be_void(record, owner)',
-        '"late_success")',
+        machine._late_commit,
+        " or _may_be_void(record, owner)",
+        "",
         AMENDING._replace(amendable=False),
         DEAD_END,
-    ),
-    "a receipt that 0.2 stored after a void completes": Removal(
-        machine.complete_by_receipt,
-        " or _may_be_void(record, record.claim)",
-        "",
-        ONE_RELEASED_OWNER,
-        WRONGLY_COMPLETED,
-    ),
-    "a receipt that 0.2 stored after a void bars a finding": Removal(
-        machine.is_known_committed, " and not is_doubted", "", ONE_RELEASED_OWNER, DEAD_END
     ),
     "the next attempt forgets the voids": Removal(
         machine.start,
         "_with_voids(after, record)",
         "after",
         TWO_LATE_COMMITS,
-        FALSE_SUCCESS[CURRENT],
+        FALSE_SUCCESS,
     ),
     "an end without an effect forgets the voids": Removal(
         machine.end,
         '_with_voids(after, record), Event("ended',
         'after, Event("ended',
         TWO_LATE_COMMITS,
-        FALSE_SUCCESS[CURRENT],
+        FALSE_SUCCESS,
     ),
     "a completion forgets the voids": Removal(
-        machine.end,
-        '_with_voids(after, record), Event("completed',
-        'after, Event("completed',
-        AMENDING._replace(operators=0),
-        FALSE_SUCCESS[CURRENT],
-    ),
-    "a found commit forgets the voids": Removal(
-        machine._committed,
+        machine._completed,
         "_with_voids(after, record)",
         "after",
         AMENDING._replace(operators=0),
-        FALSE_SUCCESS[CURRENT],
+        FALSE_SUCCESS,
     ),
     # Changing intents.
     "a held operation can be amended": Removal(
         machine.start,
         "OperationState.READY,",
-        "OperationState.READY or not has_intent(record, first.intent),",
+        "OperationState.READY or not accepts(record, first.intent),",
         TWO_INTENTS,
         DUPLICATE,
     ),
     "another intent passes for the same once the operation is completed": Removal(
         machine.start, "(is_ready and amendable)", "amendable", TWO_INTENTS, FOREIGN_RESULT
     ),
-    "release 0.2 can void an amended attempt": Removal(
-        rows._held_by_of, "if record.was_amended", "if False", RELEASED_HOOKS, WRONGLY_READY
-    ),
     "a late receipt is stored under another intent": Removal(
-        machine._take_late_commit,
-        " and has_intent(record, owner.intent)",
+        machine._late_commit,
+        " and has_intent(after, owner.intent)",
         "",
         AMENDING_LIARS,
         FOREIGN_RESULT,
@@ -225,10 +199,13 @@ def test_the_explorer_finds_a_fault_if_reconcilers_skip_a_check(carelessness, ca
     assert finds(fault, cast._replace(**{carelessness: True}))
 
 
-@pytest.mark.parametrize(
-    ("cast", "fault"),
-    [(ONE_RELEASED_OWNER, DEAD_END), (AMENDING_LIARS, FOREIGN_RESULT)],
-    ids=["an owner of 0.2", "lying operators"],
-)
-def test_a_cast_with_other_faults_shows_this_one_only_when_a_guard_is_taken_away(cast, fault):
-    assert not finds(fault, cast)
+def test_the_explorer_finds_a_fault_if_hooks_with_an_intent_void_an_attempt_without(monkeypatch):
+    def may_void(question, record):
+        return question.may_find(record) and machine.may_void(record)
+
+    monkeypatch.setattr(Question, "may_void", may_void)
+    assert finds(DUPLICATE, ADDING_AN_INTENT._replace(operators=0))
+
+
+def test_lying_operators_cause_a_foreign_result_only_when_a_guard_is_taken_away():
+    assert not finds(FOREIGN_RESULT, AMENDING_LIARS)

@@ -171,8 +171,9 @@ class Journals(RuleBasedStateMachine):
         model, expected_calls = self.model, []
         intent, amendable = caller or (None, False)
         speaks_for_any = intent is None and not amendable
-        if model.begin_reconciling() and (speaks_for_any or model.has_intent(intent)):
+        if model.begin_reconciling() and (speaks_for_any or model.accepts(intent)):
             is_voided = void is not None and model.is_voidable and not model.happened
+            is_voided &= speaks_for_any or model.has_intent(intent)
             expected_calls = ["void"] * is_voided + ["find"]
             if is_voided:
                 model.ask_void()

@@ -7,7 +7,7 @@ the machine, such as `once` and `reconcile`, does not run here: these rules stan
 
 from typing import NamedTuple
 
-from tests.search.journal import CURRENT, RELEASED, Journal
+from tests.search.journal import Journal, content_of
 from tests.support.journals import COMPLETED, QUARANTINED, RUNNING
 
 
@@ -32,10 +32,8 @@ class Cast(NamedTuple):
     """The provider may accept a request now, and commit it later unless a void cancels it."""
     amendable: bool = False
     """Calls come with two intents, and the hooks of one see no effect of the other."""
-    released_owners: bool = False
-    """Each attempt may be run by release 0.2.0."""
-    released_reconcilers: bool = False
-    """So may each reconciliation, and each finding of an operator."""
+    adding_an_intent: bool = False
+    """Calls for A that name no intent meet calls that name A or B. None of them may amend."""
 
     # Each of these breaks a promise, or takes a guard out of the code that drives the machine.
     lying_operators: bool = False
@@ -59,7 +57,6 @@ UNVOIDABLE, LEAKED = 0, -1
 
 class Worker(NamedTuple):
     phase: str = IDLE
-    release: int = CURRENT
     token: int = 0
     number: int = 0
     intent: str = ""
@@ -68,7 +65,7 @@ class Worker(NamedTuple):
 
     def request(self, is_accepted):
         token = self.token if self.carries == REFERENCE else UNVOIDABLE
-        return Request(token, self.intent, is_accepted)
+        return Request(token, content_of(self.intent), is_accepted)
 
 
 class Request(NamedTuple):
@@ -82,7 +79,6 @@ class Request(NamedTuple):
 
 class Reconciler(NamedTuple):
     next_step: str = LOOK
-    release: int = CURRENT
     intent: str = ""
     token: int = 0
     voided: bool = False
@@ -102,26 +98,23 @@ class World(NamedTuple):
     row: int = 0  # an index into the journal
     fallbacks: tuple = ()  # the rows from the last synced one on, less the current one
     starts: int = 0
-    intents: str = "A"  # those that calls have come with so far
+    intents: str = "A"  # the letters of the calls that have come so far
     requests: tuple = ()
-    effects: tuple = ()  # the intent of each commit
-    promised: tuple = ()  # (intent, release) of each call that succeeded ahead of its commit
+    effects: tuple = ()  # the content of each commit
+    promised: tuple = ()  # the content of each call that succeeded ahead of its commit
     took_foreign_result: bool = False
 
     def with_request(self, request):
         return self._replace(requests=alike(*self.requests, request))
 
-    def with_effect(self, intent):
-        promised = tuple(each for each in self.promised if each[0] != intent)
-        return self._replace(effects=alike(*self.effects, intent), promised=promised)
+    def with_effect(self, content):
+        promised = tuple(each for each in self.promised if each != content)
+        return self._replace(effects=alike(*self.effects, content), promised=promised)
 
-    def with_success(self, intent, release):
-        if intent in self.effects:
+    def with_success(self, content):
+        if content in self.effects:
             return self
-        return self._replace(promised=alike(*{*self.promised, (intent, release)}))
-
-    def with_result(self, intent, receipt):
-        return self if receipt in (None, intent) else self._replace(took_foreign_result=True)
+        return self._replace(promised=alike(*{*self.promised, content}))
 
     def has_leak(self):
         return any(request.token == LEAKED for request in self.requests)
@@ -143,17 +136,17 @@ def each_with_others(members):
 class Rules:
     def __init__(self, cast):
         self.cast = cast
-        self.journal = Journal(is_mixed=cast.released_owners or cast.released_reconcilers)
+        self.journal = Journal()
         self.records = self.journal.records
-        self.owner_releases = (CURRENT, RELEASED)[: 1 + cast.released_owners]
-        self.reconciler_releases = (CURRENT, RELEASED)[: 1 + cast.released_reconcilers]
         self.first = World((AWAY,) * cast.reconcilers, (NO_FINDING,) * cast.operators)
+        if cast.adding_an_intent:
+            self.first = self.first._replace(intents="aAB")
 
     # The journal.
 
-    def write(self, world, release, *step):
+    def write(self, world, *step):
         """The world after a step of the machine, or None if it was refused."""
-        if (result := self.journal.step(world.row, release, *step)) is None:
+        if (result := self.journal.step(world.row, *step)) is None:
             return None
         row, synced = result
         if synced is None:
@@ -184,6 +177,12 @@ class Rules:
         for n, row in enumerate(world.fallbacks):
             yield self.move_journal(world, row, world.fallbacks[:n], n - len(world.fallbacks))
 
+    def with_result(self, world, call, receipt):
+        """With no intent stored, the caller has said that the name alone identifies the work."""
+        if receipt in (None, content_of(call)) or self.records[world.row].claim.intent is None:
+            return world
+        return world._replace(took_foreign_result=True)
+
     # Each member's moves are pairs: the world, or None after a refusal, and what it then is.
 
     def worker_moves(self, world, me):
@@ -197,17 +196,17 @@ class Rules:
             if can_commit:
                 yield after.with_request(me.request(is_accepted=False)), RESTING
         if can_commit:
-            yield world.with_effect(me.intent), me._replace(phase=ANSWERED)
+            yield world.with_effect(content_of(me.intent)), me._replace(phase=ANSWERED)
             if self.cast.late_commits:
                 yield world.with_request(me.request(is_accepted=True)), me._replace(phase=ANSWERED)
         if me.phase == CLAIMED:
             for carries in {me.carries, NO_REFERENCE} if self.cast.untidy_owners else {me.carries}:
-                marked = self.write(world, me.release, "mark", owner, carries != NO_REFERENCE)
+                marked = self.write(world, "mark", owner, carries != NO_REFERENCE)
                 yield marked, me._replace(phase=ARMED, carries=carries, mark_stands=True)
         elif me.phase == ARMED:
             yield world, me._replace(phase=CLAIMED, mark_stands=False)  # the mark is refuted
         elif me.phase == ANSWERED and self.cast.early_receipts:
-            stored = self.write(world, me.release, "set_receipt", owner)
+            stored = self.write(world, "set_receipt", owner)
             yield stored, me._replace(carries=NO_REFERENCE)
         if self.cast.untidy_owners and me.phase in (CLAIMED, ARMED):
             yield from self.untidy_moves(world, me, owner)
@@ -216,21 +215,20 @@ class Rules:
         cast, token = self.cast, world.starts + 1
         carries = REFERENCE if cast.reconcilers else NO_REFERENCE
         # The two intents are alike, so the first call may as well have A.
-        for intent in "AB" if cast.amendable and world.starts else "A":
-            for release in self.owner_releases:
-                call = (token, 1, intent, cast.leases), cast.amendable and release == CURRENT
-                receipt = self.journal.ask(world.row, release, "replayed", *call)
-                yield world.with_result(intent, receipt), RESTING
-                if token <= cast.attempts and (after := self.write(world, release, "start", *call)):
-                    number = self.records[after.row].claim.number
-                    intents = "AB" if intent == "B" else world.intents
-                    me = Worker(CLAIMED, release, token, number, intent, carries)
-                    yield after._replace(starts=token, intents=intents), me
+        for intent in "AB" if cast.amendable and world.starts else world.intents:
+            call = (token, 1, intent, cast.leases), cast.amendable
+            receipt = self.journal.ask(world.row, "replayed", *call)
+            yield self.with_result(world, intent, receipt), RESTING
+            if token <= cast.attempts and (after := self.write(world, "start", *call)):
+                number = self.records[after.row].claim.number
+                intents = world.intents if intent in world.intents else world.intents + intent
+                me = Worker(CLAIMED, token, number, intent, carries)
+                yield after._replace(starts=token, intents=intents), me
 
     def departures(self, world, me, owner):
         """A crash, and each way in which the block can end."""
         yield world
-        is_fenced = not self.journal.ask(world.row, me.release, "holds", owner)
+        is_fenced = not self.journal.ask(world.row, "holds", owner)
         for clean in {me.phase != LEAKING, me.phase != LEAKING and not self.cast.untidy_owners}:
             facts = me.mark_stands, clean, me.carries != NO_REFERENCE
             yield self.end(world, me, owner, True, *facts, False)
@@ -241,61 +239,53 @@ class Rules:
                 yield self.end(world, me, owner, False, *facts, True)
 
     def end(self, world, me, owner, raised, *known):
-        after = self.write(world, me.release, "end", owner, raised, *known)
+        after = self.write(world, "end", owner, raised, *known)
         if after is None or raised or me.phase != ANSWERED:
             return after
-        is_overruled = me.release == CURRENT and self.journal.ask(
-            after.row, CURRENT, "overrules", owner, raised, *known
-        )
-        return after if is_overruled else after.with_success(me.intent, me.release)
+        is_overruled = self.journal.ask(after.row, "overrules", owner, raised, *known)
+        return after if is_overruled else after.with_success(content_of(me.intent))
 
     def untidy_moves(self, world, me, owner):
         if me.phase == CLAIMED:
-            counted = self.write(world, me.release, "count_mark", owner)
+            counted = self.write(world, "count_mark", owner)
             yield counted, me._replace(carries=NO_REFERENCE)
         if self.cast.leases:
-            after = self.write(world, me.release, "lower_facts", owner)
+            after = self.write(world, "lower_facts", owner)
             # What it leaks can act, unless its lease's promise has already been relied on.
             record = self.records[world.row]
             is_awaited = me.phase == ARMED and record.state is QUARANTINED
             if (record.state is RUNNING or is_awaited) and record.claim.token == me.token:
-                after = after.with_request(Request(LEAKED, me.intent))
+                after = after.with_request(Request(LEAKED, content_of(me.intent)))
             if me.phase == CLAIMED or after.has_leak() or me.carries == VOID_REFERENCE:
                 yield after, me._replace(phase=LEAKING)
 
     def reconciler_moves(self, world, me):
         if me.next_step == LOOK:
-            for release in self.reconciler_releases:
-                for intent in world.intents:
-                    yield from self.looks(world, Reconciler(FIND, release, intent))
+            for intent in world.intents:
+                yield from self.looks(world, Reconciler(FIND, intent))
             return
         yield world, AWAY
         if me.next_step == VOID:
             after = me._replace(next_step=FIND, token=0, voided=True)
             yield self.void(world, me.token), AWAY if me.writes_since == STALE else after
         elif me.next_step == FIND:
-            yield world, me._replace(next_step=WRITE, found=me.intent in world.effects)
+            yield world, me._replace(next_step=WRITE, found=content_of(me.intent) in world.effects)
         elif me.writes_since == 0:
-            receipt = me.intent if me.found else None
-            yield self.write(world, me.release, "take_answer", receipt, me.voided), AWAY
+            receipt = content_of(me.intent) if me.found else None
+            yield self.write(world, "take_answer", receipt, me.voided), AWAY
 
     def looks(self, world, me):
         """A call that failed or was refused, at any earlier time, now reads the record."""
         cast, record = self.cast, self.records[world.row]
-        if self.journal.fails_closed(world.row, me.release):
-            return
-        # Release 0.2.0 knows of no change of intent, and so does not check for one.
-        is_mine = me.release == RELEASED or self.journal.ask(
-            world.row, CURRENT, "has_intent", me.intent
-        )
-        if record.state is COMPLETED and (is_mine or cast.results_ignore_intent):
-            yield world.with_result(me.intent, record.receipt), AWAY
-        if record.state is QUARANTINED and (is_mine or cast.hooks_ignore_intent):
+        may_find = self.journal.ask(world.row, "may_find", me.intent)
+        if record.state is COMPLETED and (may_find or cast.results_ignore_intent):
+            yield self.with_result(world, me.intent, record.receipt_text), AWAY
+        if record.state is QUARANTINED and (may_find or cast.hooks_ignore_intent):
             yield world, me  # it has no `void`, or that says False
-            if self.journal.ask(world.row, me.release, "may_void"):
-                if me.release == CURRENT:
-                    world = self.write(world, CURRENT, "announce_void")
-                yield world, me._replace(next_step=VOID, token=record.claim.token)
+            asked = ("is_voidable",) if cast.hooks_ignore_intent else ("may_void", me.intent)
+            if self.journal.ask(world.row, *asked):
+                announced = self.write(world, "announce_void")
+                yield announced, me._replace(next_step=VOID, token=record.claim.token)
 
     @staticmethod
     def void(world, token):
@@ -312,8 +302,7 @@ class Rules:
         record = self.records[world.row]
         if finding != NO_FINDING:
             yield world, NO_FINDING
-            for release in self.reconciler_releases:
-                yield self.write(world, release, "resolve", *finding), NO_FINDING
+            yield self.write(world, "resolve", *finding), NO_FINDING
         elif record.state is QUARANTINED:
             can_act = world.requests or any(me.phase == ARMED for me in world.workers)
             if world.effects:
@@ -332,7 +321,7 @@ class Rules:
         yield world, 0
         for kind in ("PROCESS_EXIT", "UNKNOWN"):
             for clean in {False, not world.has_leak()}:
-                yield self.write(world, CURRENT, "recover", world.supervisor, kind, clean), 0
+                yield self.write(world, "recover", world.supervisor, kind, clean), 0
 
     def moves(self, world):
         """Every next world, apart from `losses`."""
@@ -353,12 +342,12 @@ class Rules:
             yield world._replace(requests=others).with_effect(request.intent)
             if not request.is_accepted:
                 yield world._replace(requests=others)  # it is lost
-        for release in range(len(self.journal.releases)) if self.cast.leases else ():
-            yield self.write(world, release, "expire")
-        for release in self.reconciler_releases if self.cast.reconcilers else ():
-            yield self.write(world, release, "complete_by_receipt")
+        if self.cast.leases:
+            yield self.write(world, "expire")
+        if self.cast.reconcilers:
+            yield self.write(world, "complete_by_receipt")
         if self.cast.administrator:
-            yield self.write(world, CURRENT, "withdraw")
-            yield self.write(world, CURRENT, "restore")
+            yield self.write(world, "withdraw")
+            yield self.write(world, "restore")
             for intent in world.effects:
-                yield self.write(world, CURRENT, "correct_receipt", intent)
+                yield self.write(world, "correct_receipt", intent)

@@ -1,7 +1,7 @@
 """An operation's stored events, grouped by attempt for people to read."""
 
 from datetime import UTC, datetime
-from typing import Any, final
+from typing import final
 
 import attrs
 
@@ -37,7 +37,7 @@ class Note:
 
 
 @final
-@attrs.frozen(kw_only=True, getstate_setstate=False)
+@attrs.frozen(kw_only=True)
 class AttemptRecord:
     """One attempt in an operation's history.
 
@@ -63,12 +63,6 @@ class AttemptRecord:
     evidence: InterruptionEvidence | None
     notes: tuple[Note, ...]
     category: TerminalCategory | None = None
-
-    def __getstate__(self) -> dict[str, Any]:
-        return attrs.asdict(self, recurse=False)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        AttemptRecord.__init__(self, **state)  # pickles of release 0.1 have no category
 
 
 def history(events: list[StoredEvent]) -> tuple[AttemptRecord, ...]:

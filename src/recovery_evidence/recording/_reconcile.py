@@ -117,7 +117,7 @@ def _why_no_void(record: Record) -> str:
         return "its attempt never read its reference, so no reference was sent"
     if machine.may_void(record):
         return "its attempt was stored without an intent, and may have had other arguments"
-    return "an effect may have begun that did not carry its attempt's reference"
+    return "an effect may have begun without its attempt's reference"
 
 
 async def _void_and_find(

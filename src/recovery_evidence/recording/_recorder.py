@@ -7,7 +7,7 @@ from functools import partial
 from itertools import takewhile
 from typing import Protocol, cast
 
-from .. import explain
+from .. import Cause, explain
 from .._bounds import MAX_FOLLOWED_ATTEMPTS
 from . import _context
 from ._core import machine
@@ -70,7 +70,8 @@ class Recorder:
         """Apply a pure step to the current record, atomically.
 
         A right `guess` at that record saves a read. A caller that holds a lock passes an `outbox`,
-        and empties it afterwards. `confirm` is for an answer that may rest on an earlier write.
+        and empties it afterwards. A step may change nothing because an earlier write did its work.
+        With `confirm`, the store then vouches that this write is still current, and durable.
         """
         if (before_step := _context.before_step.get()) is not None:
             before_step(self, name)
@@ -88,7 +89,9 @@ class Recorder:
             if event is None:
                 if store.confirm(name, before) if confirm else not guessed:
                     return before, None
-            elif after := store.swap(name, before, record, event, must_sync(before.record, event)):
+                continue
+            synced = must_sync(before.record, event)
+            if after := store.swap(name, before, record, event, synced):
                 self._note(name, before.record, after, event, outbox)
                 return after, event
 
@@ -110,8 +113,12 @@ class Recorder:
             snapshot = snapshot_of(name, after)
             try:
                 _context.call_outside_attempts(self._on_change, event.name, snapshot)
-            except Exception:
-                logger.exception("on_change failed for operation %r (%s)", name, event.name)
+            except Exception as failure:
+                # A traceback would print its text, and that of the application's error, which is
+                # its context on the step that stores a failure. Either can hold a secret.
+                cause = Cause.from_exception(failure)
+                message = "on_change failed for operation %r (%s): %s at %s"
+                logger.error(message, name, event.name, cause.name, cause.stack[-1])
 
     def follow(self, token: int) -> None:
         """From now on, remember what this process stores about an attempt that is ending."""

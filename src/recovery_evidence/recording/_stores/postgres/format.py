@@ -13,7 +13,9 @@ from string import Formatter
 from ...._bounds import MAX_BATCH_ROWS
 from .connection import Statement
 
-FORMAT = 1
+# Format 2 has the tables of format 1, but `details` can say how a receipt is to be read. So an
+# upgrade only changes the number, which a worker checks with each read and write.
+FORMAT = 2
 
 _CLAIM = {"attempt": "int4", "scope": "bytea", "intent": "text", "token": "int8"}
 OPERATION_COLUMNS = {
@@ -102,7 +104,7 @@ _INSPECT = """SELECT
     FROM pg_namespace space WHERE nspname::text = {schema_name}"""
 
 # Just after a promotion, the control file still has the old timeline. The name of the current log
-# file starts with the new one. docs/failover.md has this expression too.
+# file starts with the new one. docs/operations/restore.md has this expression too.
 _SERVER_TIMELINE = "substr(pg_walfile_name(pg_current_wal_lsn()), 1, 8)"
 
 # The journal's own row, which comes back with each read and write. `failed_over` is NULL until a
@@ -249,6 +251,9 @@ class Sql:
         )
         self.lock = "LOCK TABLE {schema}.journal IN EXCLUSIVE MODE".format_map(self._fragments)
         self.set_mode = make("UPDATE {schema}.journal SET mode = {mode}", once=True)
+        self.upgrade = make(
+            f"UPDATE {{schema}}.journal SET recovery_evidence_format = {FORMAT}", once=True
+        )
         self.accept_timeline = make(
             "UPDATE {schema}.journal SET timeline = coalesce({server_timeline}, timeline)",
             once=True,

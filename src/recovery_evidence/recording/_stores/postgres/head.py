@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from .. import rows
 from ..protocol import WHY_CLOSED, Mode
 from .connection import NO_VALUES, Connection, Fault, Statement, Values
-from .format import Sql
+from .format import FORMAT, Sql
 from .schema import check_format, in_transaction
 
 _T = TypeVar("_T")
@@ -21,7 +21,7 @@ FAILED_OVER = (
     "the server's timeline has changed, so it may be a promoted replica that lacks marks: stop the "
     "workers and the old primary, call restored(), withdraw the names that were lost, and only "
     "then call release(); if the change lost nothing, as with pg_upgrade, the manual's page on "
-    "failovers has the statement that accepts it"
+    "restoring has the statement that accepts it"
 )
 
 
@@ -50,17 +50,21 @@ class Head:
     def write(self, connection: Connection, statement: Statement, values: Values) -> rows.Row:
         """Run a statement that changes nothing unless the journal's mode is in its `modes`."""
         row = self.ask(connection, statement, values)
-        # No timeline is stored as long as only workers with `trust_failover` have used the journal.
-        if row["failed_over"] is None:
-            in_transaction(connection, partial(self._store_first_timeline, connection))
+        # A journal takes no write until it has this format and a timeline. No timeline is stored
+        # as long as only workers with `trust_failover` have used it.
+        if row["format"] != FORMAT or row["failed_over"] is None:
+            in_transaction(connection, partial(self._bring_up_to_date, connection))
             row = self.ask(connection, statement, values)
         if row["failed_over"] is not False:
             raise Fault(FAILED_OVER)
         return row
 
-    def _store_first_timeline(self, connection: Connection) -> None:
-        connection.script(self._sql.lock)
-        if self.read(connection)["failed_over"] is None:
+    def _bring_up_to_date(self, connection: Connection) -> None:
+        connection.script(self._sql.lock)  # waits for every write in flight
+        head = self.read(connection)
+        if head["format"] != FORMAT:
+            connection.run(self._sql.upgrade)
+        if head["failed_over"] is None:
             connection.run(self._sql.accept_timeline)
 
 

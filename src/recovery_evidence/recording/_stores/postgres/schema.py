@@ -28,8 +28,8 @@ def in_transaction(connection: Connection, work: Callable[[], None]) -> None:
     connection.script("COMMIT")
 
 
-def check_format(found: object) -> None:
-    if found != FORMAT:
+def check_format(found: int) -> None:
+    if not 1 <= found <= FORMAT:
         raise Fault(f"it has format {found}, and this release reads up to {FORMAT}")
 
 

@@ -14,8 +14,8 @@ _DUE = f"""name > :after AND name <= :last AND state = 'completed' AND (:forget 
 
 BATCH_END = """SELECT max(name) FROM (
     SELECT name FROM operations WHERE name > :after ORDER BY name LIMIT :rows)"""
-# Format 1 has no column `changed_at`, so this read adds an empty one. In format 2 the real column
-# comes first, and is the one that is used.
+# Format 1 has no column `changed_at`, so this read adds an empty one. In later formats the real
+# column comes first, and is the one that is used.
 ANY_DUE = f"""SELECT 1 FROM (SELECT *, NULL AS changed_at FROM operations) AS operations
     WHERE {_DUE} LIMIT 1"""
 FORGET = f"DELETE FROM operations WHERE {_DUE}"
@@ -32,13 +32,3 @@ DROP_LOOSE_EVENTS = """DELETE FROM events WHERE name > :after AND name <= :last 
 
 FETCH_STANDING = "SELECT *, (SELECT max(name) FROM operations) AS last_name FROM journal"
 SET_COPY_ID = "UPDATE journal SET copy_id = ?"
-
-# A worker of release 0.1 may still have a retired file open. It writes without checking the mode,
-# so triggers refuse its writes. Its second mark in an attempt only reads, so `journal` also gets a
-# second row, which makes that read fail.
-_REFUSE = "BEGIN SELECT RAISE(ABORT, 'it is retired'); END"
-RETIRE = (
-    "INSERT INTO journal SELECT * FROM journal",
-    f"CREATE TRIGGER no_steps BEFORE UPDATE ON operations {_REFUSE}",
-    f"CREATE TRIGGER no_release BEFORE UPDATE OF restored ON journal {_REFUSE}",
-)

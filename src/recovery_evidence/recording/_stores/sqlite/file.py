@@ -14,7 +14,7 @@ from ...._locking import locked, locked_within
 from ... import _process
 from ..._errors import JournalError
 from ..protocol import REENTERED, Mode
-from .format import APPLICATION_ID, FORMAT, PAGE_BYTES, READABLE_FORMATS, SCHEMA, SET_MODE, UPGRADE
+from .format import APPLICATION_ID, FORMAT, PAGE_BYTES, SCHEMA, SET_MODE, upgrade_from
 
 _T = TypeVar("_T")
 _Ts = TypeVarTuple("_Ts")
@@ -23,6 +23,10 @@ _SMALLEST_DATABASE_BYTES = 512
 _RETRY_SECONDS = 0.005
 _COMMITS_PER_LOG_CHECK = 32
 _CHECKPOINT_PATIENCE_SECONDS = 0.05
+
+# Closing a file drops every lock that the process has on it, SQLite's too. So no thread may connect
+# while another has the new file open.
+_creating = threading.RLock()
 
 
 class JournalFile:
@@ -97,11 +101,12 @@ class JournalFile:
         """Bring the file to this release's format, as a part of the open transaction."""
         if self.is_upgraded:
             return
-        if self._format(db) == FORMAT:
+        if (found := self._format(db)) == FORMAT:
             self.is_upgraded = True
         else:
+            assert found is not None
             # This transaction may yet roll back, so the flag is left for the next write to set.
-            for statement in UPGRADE:
+            for statement in upgrade_from(found):
                 db.execute(statement)
 
     def prepare_commit(self, db: sqlite3.Connection, *, synced: bool) -> None:
@@ -181,8 +186,11 @@ class JournalFile:
         )
 
     def _connect(self) -> sqlite3.Connection:
+        with _creating:
+            if self._create:
+                self._create_for_its_owner()
         self._inspect_without_writing()
-        db = self._open("rwc" if self._create else "rw", MAX_LOCK_WAIT_SECONDS)
+        db = self._open("rw", MAX_LOCK_WAIT_SECONDS)
         try:
             db.execute("PRAGMA fullfsync = ON")  # on macOS a plain fsync stops at the drive's cache
             db.execute("PRAGMA wal_autocheckpoint = 0")
@@ -210,9 +218,12 @@ class JournalFile:
         self._db = db
         return db
 
+    def _create_for_its_owner(self) -> None:
+        """Receipts are no business of other users. SQLite gives its logs the file's permissions."""
+        with suppress(FileExistsError):
+            os.close(os.open(self.path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
+
     def _inspect_without_writing(self) -> None:
-        if self._create and not os.path.exists(self.path):
-            return
         if 0 < os.stat(self.path).st_size < _SMALLEST_DATABASE_BYTES:
             # SQLite takes a file of one byte for an empty database, and would overwrite it.
             raise self.error("file is not a database")
@@ -232,7 +243,7 @@ class JournalFile:
             return None
         if application != APPLICATION_ID:
             raise self.error("this is not a recovery-evidence journal")
-        if version not in READABLE_FORMATS:
+        if not 1 <= version <= FORMAT:
             raise self.error(f"it has format {version}, and this release reads up to {FORMAT}")
         return int(version)
 

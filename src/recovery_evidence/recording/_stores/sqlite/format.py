@@ -1,16 +1,15 @@
 """The journal file's format, and the SQL that reads and writes it.
 
 `operations` holds each name's current record, and `events` the steps that led to it. `journal`
-has one row, whose `restored` is the journal's mode; `bulk.py` says why a retired one has it twice.
-`inline.py` explains the columns from `host` to `completed_at`.
+has one row, whose first column is the journal's mode. Releases before 0.4 stored that row twice in
+a retired journal. `inline.py` explains the columns from `host` to `completed_at`.
 
-Format 2 only adds columns to format 1. They are NULL in the rows that format 1 wrote. A worker of
-format 1 that still has the file open can take inline steps, which mean the same in both formats.
-Its other writes list too few values, and fail.
+Format 2 adds columns, which are NULL in the rows that format 1 wrote. In format 3, `details` can
+say how a receipt is to be read. An upgrade rewrites no row, so its time does not grow with the
+journal, and `rows.py` reads the rows of every format.
 """
 
-FORMAT = 2
-READABLE_FORMATS = (1, 2)
+FORMAT = 3
 APPLICATION_ID = int.from_bytes(b"RcEv")
 PAGE_BYTES = 1024  # a step changes one short row, and a commit writes whole pages
 
@@ -42,18 +41,33 @@ ADDED_COLUMNS = {
     "claimed_at": "REAL",
     "changed_at": "REAL",
 }
-UPGRADE = (
-    *(f"ALTER TABLE operations ADD COLUMN {name} {kind}" for name, kind in ADDED_COLUMNS.items()),
-    "ALTER TABLE events ADD COLUMN category TEXT",
-    "ALTER TABLE journal ADD COLUMN copy_id TEXT",
-    f"PRAGMA user_version = {FORMAT}",
-)
-SCHEMA = (*_FORMAT_1, *UPGRADE)
+# For each earlier format, the statements that lead to the next one.
+UPGRADES = {
+    1: (
+        *(
+            f"ALTER TABLE operations ADD COLUMN {name} {kind}"
+            for name, kind in ADDED_COLUMNS.items()
+        ),
+        "ALTER TABLE events ADD COLUMN category TEXT",
+        "ALTER TABLE journal ADD COLUMN copy_id TEXT",
+    ),
+    # A worker of 0.2 or 0.3 checks the format only when it opens the file. But it needs this
+    # column to claim, mark or replay, so the new name also stops one that has the file open.
+    2: ("ALTER TABLE journal RENAME COLUMN restored TO mode",),
+}
+
+
+def upgrade_from(found: int) -> list[str]:
+    statements = [each for older in range(found, FORMAT) for each in UPGRADES[older]]
+    return [*statements, f"PRAGMA user_version = {FORMAT}"]
+
+
+SCHEMA = (*_FORMAT_1, *upgrade_from(1))
 
 FETCH = "SELECT * FROM journal LEFT JOIN operations ON name = ?"
 FETCH_EVENTS = "SELECT * FROM events WHERE name = ? AND revision <= ? ORDER BY revision"
-FETCH_MODE = "SELECT restored FROM journal"
-SET_MODE = "UPDATE journal SET restored = ?"
+FETCH_MODE = "SELECT * FROM journal"
+SET_MODE = "UPDATE journal SET mode = ?"
 COUNTS = "SELECT state, count(*) FROM operations GROUP BY state"
 
 PUT = """REPLACE INTO operations (

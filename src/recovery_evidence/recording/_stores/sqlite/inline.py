@@ -15,7 +15,7 @@ from .. import rows
 _EVENTS = ("started", "marked", "completed")
 
 # Each of these changes one row if the writer knew the record and the journal is live.
-_LIVE = "(SELECT restored FROM journal) = 0"
+_LIVE = "(SELECT mode FROM journal) = 0"
 _START = f"""INSERT INTO operations (
         revision, state, attempt, marked, happened,
         name, step, started_at, token, scope, intent, host, pid, lease

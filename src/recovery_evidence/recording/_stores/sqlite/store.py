@@ -189,10 +189,8 @@ class SqliteStore:
         is_allowed = found.allows(before, mode, copy_id)
         if is_allowed:
             db.execute(bulk.SET_COPY_ID, (copy_id,))
-            if mode is not found.mode:
+            if mode is not found.mode:  # a file that 0.3 retired has a trigger against this write
                 db.execute(sql.SET_MODE, (mode.value,))
-                for statement in bulk.RETIRE if mode is Mode.RETIRED else ():
-                    db.execute(statement)
         self._commit_bulk_write(db)
         return is_allowed
 
@@ -226,11 +224,12 @@ class SqliteStore:
     def _fetch(self, db: sqlite3.Connection, name: str) -> rows.Row:
         """The operation's row with the journal's mode. An unknown name's columns are None."""
         found = _query(db, sql.FETCH, (name,))
-        return {"mode": self._mode(found), **dict.fromkeys(sql.ADDED_COLUMNS), **found[0]}
+        mode = self._mode(found)
+        return {**dict.fromkeys(sql.ADDED_COLUMNS), **found[0], "mode": mode}
 
     def _mode(self, found: list[sqlite3.Row]) -> Mode:
         with _Decoding(self._file, "its own record"):
-            (value,) = {row["restored"] for row in found}
+            (value,) = {row[0] for row in found}
             return Mode(value)
 
     def _decode(self, db: sqlite3.Connection, row: rows.Row) -> Stored:
