@@ -104,11 +104,11 @@ def test_copy_moves_everything_and_work_goes_on_in_the_target(journal, place, ta
 
 
 def test_copy_keeps_each_receipts_form(journal, target, cli):
-    @journal.once("text")
+    @journal.once(lambda: "text")
     def text() -> str:
         return "17"
 
-    @journal.once("json")
+    @journal.once(lambda: "json")
     def number() -> int:
         return 17
 

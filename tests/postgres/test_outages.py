@@ -8,7 +8,7 @@ from functools import partial
 
 import pytest
 
-from recovery_evidence.adapters._engines import Action, Judge
+from recovery_evidence.adapters._engines import Judge, Move
 from recovery_evidence.recording import (
     AttemptRefusedError,
     AttemptSealedError,
@@ -93,7 +93,7 @@ def test_the_owner_of_a_lost_claim_cannot_mark_over_its_successor(server, connec
 
 @pytest.mark.parametrize("is_first", [True, False])
 def test_a_task_whose_claim_was_lost_is_retried_and_runs(server, connect, is_first):
-    journal, actions = connect(server.url), []
+    journal, moves = connect(server.url), []
     for name in "abcde":  # the server may happen to write the claim out
         operation = journal.operation(name)
         if not is_first:
@@ -104,9 +104,9 @@ def test_a_task_whose_claim_was_lost_is_retried_and_runs(server, connect, is_fir
                 server.start()
                 attempt.begin_effect()
         except AttemptSealedError as fenced:
-            actions.append(Judge(journal, ConnectionError).answer(fenced).action)
+            moves.append(Judge(journal, ConnectionError).ruling(fenced).move)
             break
-    assert actions == [Action.RETRY]
+    assert moves == [Move.RETRY]
     succeed(operation)
 
 

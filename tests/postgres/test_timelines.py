@@ -1,4 +1,4 @@
-"""What docs/failover.md says of upgrades, switchovers and recoveries holds on real servers."""
+"""What docs/operations/restore.md says of upgrades, switchovers and recoveries holds on real servers."""
 
 import re
 import signal
@@ -14,7 +14,7 @@ pytestmark = pytest.mark.large
 
 
 def accept_as_the_manual_says(server, schema):
-    [statement] = re.findall(r"```sql\n(.*?)```", (ROOT / "docs/failover.md").read_text(), re.S)
+    [statement] = re.findall(r"```sql\n(.*?)```", (ROOT / "docs/operations/restore.md").read_text(), re.S)
     server.sql(statement.replace("recovery_evidence", schema))
 
 

@@ -137,8 +137,8 @@ def test_an_error_in_on_change_is_logged_and_changes_nothing(make_journal, caplo
     operation = make_journal(on_change=lambda *_: 1 / 0).operation("a")
     succeed(operation)
     assert operation.state is COMPLETED
-    assert [(each.levelno, each.exc_info[0]) for each in caplog.records] == [
-        (logging.ERROR, ZeroDivisionError)
+    assert [(each.levelno, each.args[2]) for each in caplog.records] == [
+        (logging.ERROR, "ZeroDivisionError")
     ] * 3
 
 

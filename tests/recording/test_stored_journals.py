@@ -154,7 +154,7 @@ def test_a_running_worker_of_0_3_is_refused_every_step_after_the_upgrade(stored,
     with subprocess.Popen(command, env=environment_of("0.3.0", tmp_path), **pipes) as old:
         assert old.stdout.readline() == "17\n"
 
-        @journal.once("new-text-17")
+        @journal.once(lambda: "new-text-17")
         def text() -> str:
             return "17"
 

@@ -29,9 +29,15 @@ class PostgresJournal(DurableJournal):
     and a forked child opens connections of its own. It cannot be pickled. It needs the `postgres`
     extra.
 
+    Leases run on the server's clock. A call gives up with `JournalError` after 10 seconds, not
+    counting the look-up of the host's name. Each mark waits for a synchronous standby, and under
+    `synchronous_commit = remote_apply` so does each claim. While that standby is away no effect
+    starts, and each failed call leaves a connection waiting on the server.
+
     Args:
         url: `postgresql://user:password@host:port/database`, with any of libpq's options. If it
-            names several hosts, the journal uses the one that takes writes.
+            names several hosts, the journal uses the one that takes writes. Percent-encode any of
+            `@/?%` in the password.
         schema: The schema that holds the journal's three tables, and no others.
         create: Whether to create the journal if it is missing. Pass `False` in production, so that
             a lost journal is an error and does not look like a new one.
@@ -40,7 +46,8 @@ class PostgresJournal(DurableJournal):
             your promise that any server which can become the primary has every synced commit.
         prepare: Whether to use prepared statements. Pass `False` behind a pooler that lacks them.
         connections: The most connections that one process opens, from 1 to 256. They are opened as
-            they are needed, and calls wait in order for the next free one.
+            they are needed, and calls wait in order for the next free one. Behind a pooler in
+            session mode, those of all processes must fit in its pool.
         describe: Turns an exception into the message to store. By default, no message is stored.
         on_change: Called as `on_change(event, snapshot)` after each step that this process stores.
 
