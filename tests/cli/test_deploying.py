@@ -13,7 +13,7 @@ from tests.support.docs import BLOCK, run_block
 from tests.support.journals import COMPLETED, fail, succeed
 from tests.support.postgres import PASSWORD
 
-BLOCKS = BLOCK.findall((ROOT / "docs" / "deploying.md").read_text(encoding="utf-8"))
+BLOCKS = BLOCK.findall((ROOT / "docs/operations/deploy.md").read_text(encoding="utf-8"))
 
 
 def block(containing):
@@ -64,7 +64,7 @@ def test_init_by_a_role_without_the_right_names_the_cause_and_no_password(postgr
 
 def test_the_workers_recipe_runs_nothing_until_init_has_run(path, run, monkeypatch):
     monkeypatch.setenv("RECOVERY_EVIDENCE_JOURNAL", str(path))
-    run_block("deploying.md", "DeferredJournal", names := {})
+    run_block("operations/deploy.md", "DeferredJournal", names := {})
     with pytest.raises(JournalError):
         succeed(names["journal"].operation("a"))
     run("init")

@@ -14,7 +14,9 @@ pytestmark = pytest.mark.large
 
 
 def accept_as_the_manual_says(server, schema):
-    [statement] = re.findall(r"```sql\n(.*?)```", (ROOT / "docs/operations/restore.md").read_text(), re.S)
+    [statement] = re.findall(
+        r"```sql\n(.*?)```", (ROOT / "docs/operations/restore.md").read_text(), re.S
+    )
     server.sql(statement.replace("recovery_evidence", schema))
 
 
