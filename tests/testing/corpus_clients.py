@@ -5,7 +5,9 @@ Programs are written as coroutines. On a sync client they never suspend, and run
 
 import http.client
 import json
+import socket
 import urllib.error
+import urllib.parse
 import urllib.request
 from contextlib import asynccontextmanager
 
@@ -41,6 +43,9 @@ class Client:
     async def send(self, method, path, headers=None, **fields):
         """Gives the answer's JSON, or raises `BadStatus` or one of `errors`."""
         body = json.dumps(fields).encode() if fields else None
+        return await self.send_bytes(method, path, body, headers)
+
+    async def send_bytes(self, method, path, body, headers=None):
         status, text = await self.exchange(method, self.url + path, headers or {}, body)
         if status >= 400:
             raise BadStatus(status)
@@ -170,6 +175,24 @@ class Urllib(Client):
     def watcher(self):
         self.marks = True
         return manual
+
+
+class BareSocket(Urllib):
+    """No attempt sees what it sends, so the marks are left to the program."""
+
+    async def exchange(self, method, url, headers, body):
+        parts, body = urllib.parse.urlsplit(url), body or b""
+        head = (
+            f"{method} {parts.path} HTTP/1.1\r\nHost: bank\r\nContent-Length: {len(body)}\r\n\r\n"
+        )
+        with socket.create_connection((parts.hostname, parts.port), self.timeout) as connection:
+            connection.sendall(head.encode() + body)
+            with http.client.HTTPResponse(connection) as response:
+                response.begin()
+                return response.status, response.read()
+
+    def was_refused(self, error):
+        return isinstance(error, ConnectionRefusedError)
 
 
 CLIENTS = {

@@ -6,6 +6,7 @@ import sys
 import threading
 from contextlib import closing
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.request import urlopen
 
 import pytest
 
@@ -33,12 +34,32 @@ def test_a_provider_function_gets_the_request_and_gives_the_answer():
     assert set(answers) == {b'{"id": 17}'}
 
 
+@pytest.mark.parametrize(
+    ("given", "seen"),
+    [
+        (b"<ok/>", (200, None, b"<ok/>")),
+        ((201, b"<ok/>", {"Content-Type": "text/xml"}), (201, "text/xml", b"<ok/>")),
+        ((200, 17, {"content-type": "text/x", "Content-Length": "99"}), (200, "text/x", b"17")),
+        ((202, [], {"ETag": "1"}), (202, "application/json", b"[]")),
+    ],
+)
+def test_a_provider_function_may_give_bytes_and_headers(given, seen):
+    def run(service):
+        with urlopen(f"{service.url}/charges", b"17", timeout=20) as response:
+            answers.add((response.status, response.getheader("Content-Type"), response.read()))
+
+    answers = set()
+    check_http(run, lambda request: given, only="POST /charges: connection refused")
+    assert answers == {seen}
+
+
 class Fake(BaseHTTPRequestHandler):
-    """Lives under /api. It redirects each POST to its own address."""
+    """Lives under /api. After some early hints, it redirects each POST to its own address."""
 
     def do_POST(self):
         body = self.rfile.read(int(self.headers["Content-Length"]))
         self.server.seen.append((self.path, self.headers["X-Token"], body))
+        self.wfile.write(b"HTTP/1.1 103 Early Hints\r\nLink: </a>\r\n\r\n" * self.server.hints)
         self.send_response(303)
         self.send_header("Location", self.server.location.format(self.server.server_port))
         self.end_headers()
@@ -52,6 +73,7 @@ class Fake(BaseHTTPRequestHandler):
 def fake_in_a_thread():
     with ThreadingHTTPServer((HOST, 0), Fake) as server:
         server.seen, server.location = [], f"http://{HOST}:{{}}/api/receipt"
+        server.hints = 2
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
         server.shutdown()
@@ -90,6 +112,12 @@ def test_a_redirect_loses_the_fakes_base_path_exactly_if_it_leads_there(
     url = f"http://{HOST}:{fake_in_a_thread.server_port}/api"
     check_http(run, url, only="POST /charges: connection refused")
     assert locations == {seen}
+
+
+def test_a_fake_that_gives_interim_answers_alone_meets_a_bound(fake_in_a_thread):
+    fake_in_a_thread.hints = 11
+    with pytest.raises(http.client.HTTPException, match="more than 10 interim answers"):
+        check_http(post, f"http://{HOST}:{fake_in_a_thread.server_port}")
 
 
 FAKE_PROGRAM = """

@@ -1,9 +1,15 @@
 """`check_http` fails every wrong program for the right reason, and passes every right one."""
 
+import collections
+import io
+import re
+from contextlib import suppress
+
 import pytest
+import requests
 
 from recovery_evidence.testing import check_http
-from tests.support.checks import failed_cases, failure_of, on_one_line
+from tests.support.checks import Rejected, failed_cases, failure_of, on_one_line, post
 from tests.testing.corpus import RIGHT, WRONG, Bank
 from tests.testing.corpus_clients import CLIENTS, run_without_loop
 
@@ -15,6 +21,10 @@ def on_each_client(entries):
     names = list(CLIENTS)
     for number, entry in enumerate(entries):
         name, crashes = entry.program.__name__, "crashes" in entry.options
+        if entry.client is not None:
+            marks = [pytest.mark.large] if crashes else []
+            yield pytest.param(entry, entry.client, id=name, marks=marks)
+            continue
         turns = len(names) if name == ON_EVERY_CLIENT else 1 if crashes else 2
         for turn in range(turns):
             client = names[(number + 2 * turn) % len(names)]
@@ -54,6 +64,49 @@ def test_check_http_fails_a_wrong_program_in_exactly_the_cases_that_break_it(ent
 def test_check_http_passes_a_right_program(entry, check, bank):
     report = check()
     assert max(bank.charges.values()) == 1
-    assert report.cases == (15 if "crashes" in entry.options else 12)
-    # On a busy machine, the short timeout of the case with silence can defeat every try.
-    assert (report.finished >= report.cases - 1) == entry.finishes_all
+    assert report.cases >= (18 if "crashes" in entry.options else 14)
+    assert report.cases - report.finished == len(report.unfinished)
+    assert all("outage" in case for case in report.unfinished) == entry.finishes_all
+
+
+def test_one_key_on_two_queries_fails_and_a_key_for_each_passes():
+    def reserving(key):
+        def run(service):
+            for item in (1, 2):
+                post(service, f"/reserve?item={item}", headers={"Key": key(service.name, item)})
+
+        return run
+
+    def check(run):
+        return check_http(run, shop, idempotency_key="Key", commits=reserved.__getitem__)
+
+    def shop(request):
+        reserved[request.body.decode()][request.query] += 1
+
+    def ignoring_declines(service):
+        with suppress(Rejected):
+            reserving(lambda order, item: order)(service)
+
+    reserved = collections.defaultdict(collections.Counter)
+    for run in (reserving(lambda order, item: order), ignoring_declines):
+        assert re.search("key (had come )?with (another|two)", on_one_line(failure_of(check, run)))
+    check(reserving(lambda order, item: f"{order}-{item}"))
+
+
+@pytest.mark.parametrize("rewinds", [False, True])
+def test_a_form_whose_file_has_become_empty_is_lost_work(rewinds):
+    def run(service):
+        file = io.BytesIO(b"a report")
+        for _ in range(2):
+            files = {"report": file, "note": b""}
+            if (response := requests.post(f"{service.url}/files", files=files, timeout=20)).ok:
+                return
+            if rewinds:
+                file.seek(0)
+        response.raise_for_status()
+
+    only = "POST /files: 429 before the commit"
+    if rewinds:
+        assert check_http(run, only=only).finished == 1
+    else:
+        assert "was sent again without its content" in failure_of(check_http, run, only=only)
