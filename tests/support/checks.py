@@ -60,7 +60,7 @@ class Rejected(Exception):
 
 
 def send(service, method, path, body=None, headers=None, timeout=PATIENT_SECONDS):
-    address = service.url.removeprefix("http://")
+    address = service.url.partition("://")[2]  # the port speaks plain HTTP too, which is quicker
     with closing(HTTPConnection(address, timeout=timeout)) as connection:
         connection.request(method, path, body, headers or {})
         with connection.getresponse() as response:

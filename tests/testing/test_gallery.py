@@ -209,9 +209,7 @@ STYLES = {
     "sync": sync_loop,
     "asyncio": lambda policy: async_loop(policy, asyncio.sleep),
     "anyio": lambda policy: async_loop(policy, anyio.sleep),
-    "trio": lambda policy: async_loop(policy, trio.sleep),
-    "trio deadline": under_a_trio_deadline,
-    "trio behind a lambda": lambda policy: lambda task: async_loop(policy, trio.sleep)(task),
+    "trio deadline": lambda policy: functools.partial(trio.run, under_a_trio_deadline(policy)),
     "trio.run": lambda policy: functools.partial(trio.run, async_loop(policy, trio.sleep)),
     "asyncio.run": lambda policy: lambda task: asyncio.run(async_loop(policy, asyncio.sleep)(task)),
 }
@@ -279,12 +277,12 @@ def test_a_trio_loop_that_swallows_its_cancellation_is_rejected():
             return await under_a_trio_deadline(decide)(task)
 
     with pytest.raises(AssertionError, match="did not let the cancellation through"):
-        check_retry_loop(run)
+        check_retry_loop(functools.partial(trio.run, run))
 
 
 def test_a_check_can_be_called_from_a_trio_test():
     async def main():
-        check_retry_loop(STYLES["trio"](decide), cases=5)
+        check_retry_loop(STYLES["asyncio"](decide), cases=5)
 
     trio.run(main)
 
@@ -378,11 +376,7 @@ def once_under_asyncio(journal, **options):
 
 
 def once_under_trio(journal, **options):
-    return awaiting(journal, trio.sleep, **options)
-
-
-def once_under_its_own_trio_run(journal, **options):
-    return functools.partial(trio.run, once_under_trio(journal, **options))
+    return functools.partial(trio.run, awaiting(journal, trio.sleep, **options))
 
 
 def recovers_by_itself(journal):
@@ -410,7 +404,6 @@ def no_warnings_of_quarantines(caplog):
     threaded,
     once_under_asyncio,
     once_under_trio,
-    once_under_its_own_trio_run,
     recovers_by_itself,
 )
 def test_check_at_most_once_accepts_a_right_program(program, seed, caplog):

@@ -1,13 +1,14 @@
 """The two checks that run real code, on real sockets and with real kills."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from .._checks import check_int, check_type, wrong_type
 from ._sockets.engine import run_check
 from ._sockets.http.provider import make_provider
 from ._sockets.listener import check_loopback
+from ._sockets.reach import http_reach
 from ._sockets.report import Report
 from ._sockets.tcp import TcpProtocol
 
@@ -20,6 +21,8 @@ def check_http(
     run: Callable[[Any], object],
     provider: str | Callable[[Any], object] | None = None,
     *,
+    hosts: Iterable[str] = (),
+    tls: bool = True,
     harmless: Callable[[Any], object] | None = None,
     repeatable: Callable[[Any], object] | None = None,
     idempotency_key: str | Callable[[Any], object] | None = None,
@@ -38,6 +41,8 @@ def check_http(
     And if `run` returns, nothing has committed less often. To give up, `run` raises, and in an
     outage it has to. If it used a journal and raised, it is called again, as a queue would do.
 
+    After a fault, the pauses of `run` pass at once, and so do its timeouts during a silence.
+
     Args:
         run: The code under test, sync or async. It gets a `service`, whose `url` is the base URL to
             call. `service.name` is new in each case, so use it as the id of the work.
@@ -45,6 +50,11 @@ def check_http(
             value, `(status, value)` or `(status, value, headers)`. A value is bytes, or is sent as
             JSON. The request has `method`, `path`, `query`, `headers` and `body`, which is bytes.
             Without a fake, each request gets `200 {}`.
+        hosts: Names that lead to the check on any port, for code with a fixed address. No other
+            name then resolves in this process, nothing but loopback connects, and no program
+            starts. A library that connects in C, such as grpcio or pycurl, is not covered.
+        tls: Whether `service.url` is `https`, with a certificate that Python's clients trust
+            during the check. Turn it off for a client outside Python, such as curl or a browser.
         harmless: A function of the request that is true for those that do no work, such as a login
             or a search by POST. They are treated as reads, and are not counted.
         repeatable: A function of the request that is true if identical sends of it act once, as
@@ -66,8 +76,8 @@ def check_http(
         AssertionError: A law was broken, or `run` could not be checked, as when it hangs or fails
             with no fault. The text says what happened and what to try.
         TypeError: An argument has the wrong type, or an event loop is running in this thread.
-        ValueError: `provider` is not on loopback, `only` names no case, or `crashes` is set on a
-            platform without `fork`.
+        ValueError: `provider` is not on loopback, `hosts` holds something other than a name,
+            `only` names no case, or `crashes` is set on a platform without `fork`.
 
     An error in `provider` or in one of the other functions is raised as it is.
 
@@ -105,7 +115,7 @@ def check_http(
         idempotency_key=idempotency_key,
         has_own_count=commits is not None,
     )
-    return run_check(HttpProtocol(options), run, commits, crashes, only)
+    return run_check(HttpProtocol(options, http_reach(hosts, tls=tls)), run, commits, crashes, only)
 
 
 def check_tcp(

@@ -1,13 +1,12 @@
 """Runs the caller's code against seeded scripts of faults, and shrinks the first that fails."""
 
-import inspect
 import random
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
 from .._bounds import MAX_CALLS_PER_CASE, MAX_CASES, MAX_SEED
 from .._checks import check_int, check_type, wrong_type
-from ._calling import Caller, Ending, Style, WrongStyle
+from ._calling import Caller, Ending
 
 _F = TypeVar("_F")
 
@@ -71,15 +70,9 @@ def search(
     check_int("cases", cases, 1, MAX_CASES)
     for name, flag in flags.items():
         check_type(name, flag, bool)
-    style = Style.ASYNCIO if inspect.iscoroutinefunction(run) else Style.SYNC
 
     def failure_under(faults: list[_F]) -> tuple[str, BaseException | None] | None:
-        nonlocal style
-        try:
-            return _failure(make_case(faults, Caller(run, style)))
-        except WrongStyle as wrong:
-            style = wrong.style
-        return failure_under(faults)
+        return _failure(make_case(faults, Caller(run)))
 
     for index, faults in zip(range(cases), _scripts(singles, draw, seed), strict=False):
         failure = failure_under(faults)

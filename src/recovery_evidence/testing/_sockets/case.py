@@ -10,7 +10,7 @@ import attrs
 
 from ... import _bounds
 from .faults import Action, Script, Sequel
-from .listener import Link, Listener
+from .listener import Link, Listener, Silence
 
 MAX_OUTAGE_FAILURES = 200  # that one outage causes, before `run` counts as never giving up
 
@@ -37,9 +37,6 @@ class CallEnd:
     error: BaseException | None = None
 
 
-Ending = CallEnd
-
-
 class Case:
     """The server's threads and the caller's thread share it."""
 
@@ -51,6 +48,7 @@ class Case:
         self.endings: list[CallEnd] = []
         self.has_fired = False
         self.was_outwaited = False
+        self.silence: Silence | None = None  # how the latest one ended that was outwaited
         self.requests = 0
         self.seconds = 0.0  # how long its calls took
         self.has_used_journal = False  # this is not known of a fork
@@ -150,6 +148,6 @@ class Case:
             link.wait_for_hang_up(_bounds.MAX_SILENCE_SECONDS)
         link.reset()
 
-    def note_outwaited(self) -> None:
-        self.was_outwaited = True
+    def note_outwaited(self, silence: Silence) -> None:
+        self.was_outwaited, self.silence = True, silence
         self.history.append("the client outwaited the silence, and got the answer after all")

@@ -20,12 +20,12 @@ from ..._checks import check_type, wrong_type
 from ...recording._for_testing import noting_steps
 from ...recording._threads import on_event_loop
 from . import laws, report
-from .case import CallEnd, Case, How
+from .case import Case, How
 from .faults import Action, Script
-from .forked import ForkingWorker
-from .in_process import InProcessWorker, Run
+from .harness import Harness
+from .in_process import Run
 from .laws import Breach, Commits, Counts
-from .listener import Listener, Port
+from .reach import Reach
 from .report import Report
 from .text import first_few
 
@@ -46,6 +46,7 @@ class Protocol(Generic[_C]):
     """What `check_http` and `check_tcp` each supply."""
 
     check: str  # the name of the public function
+    reach: Reach
     # What to try if a clean run commits nothing, or raises.
     why_nothing_commits: str
     why_run_raises: str
@@ -81,9 +82,8 @@ def run_check(
     protocol: Protocol[_C], run: Run, commits: Commits | None, crashes: bool, only: str | None
 ) -> Report:
     _check_arguments(protocol.check, run, crashes, only)
-    worker_class = ForkingWorker if crashes else InProcessWorker
-    with _journal_warnings_hidden(), Port() as port, worker_class(run, port.address) as worker:
-        engine = _Engine(protocol, worker, port.address, commits, crashes)
+    with _journal_warnings_hidden(), Harness(run, protocol.reach, crashes=crashes) as harness:
+        engine = _Engine(protocol, harness, commits, crashes)
         try:
             with noting_steps(engine.note_step):
                 engine.try_cases(only)
@@ -146,16 +146,14 @@ class _Engine(Generic[_C]):
     def __init__(
         self,
         protocol: Protocol[_C],
-        worker: ForkingWorker | InProcessWorker,
-        address: tuple[str, int],
+        harness: Harness,
         commits: Commits | None,
         crashes: bool,
     ) -> None:
         self.tried: list[Case] = []
         self.breaches: list[Breach] = []
         self._protocol = protocol
-        self._worker = worker
-        self._address = address
+        self._harness = harness
         self._commits = commits
         self._crashes = crashes
         self._expected: Counts = {}
@@ -205,10 +203,8 @@ class _Engine(Generic[_C]):
         if self._commits is None:
             first_counts, second_counts = self._count(first), self._count(second)
         if not first_counts or not scripts:
-            why = self._protocol.why_nothing_commits
-            raise _Halted(
-                f"run committed nothing, even with no fault. {why} {_USE_THE_NAME}", first
-            )
+            why = self._harness.advice() or f"{self._protocol.why_nothing_commits} {_USE_THE_NAME}"
+            raise _Halted(f"run committed nothing, even with no fault. {why}", first)
         if first_counts != second_counts:
             raise _Halted(
                 "two runs with no fault did not commit the same, so there is no count to expect. "
@@ -223,10 +219,9 @@ class _Engine(Generic[_C]):
         case = self._protocol.new_case(None)
         self._call(case)
         if case.endings[-1].how is not How.RETURNED:
+            why = self._harness.advice() or f"{self._protocol.why_run_raises} {_USE_THE_NAME}"
             raise _Halted(
-                f"{case.endings[-1].text}, even with no fault. Its traceback is above. "
-                f"{self._protocol.why_run_raises} {_USE_THE_NAME}",
-                case,
+                f"{case.endings[-1].text}, even with no fault. Its traceback is above. {why}", case
             )
         return case, {} if self._commits is None else self._count(case)
 
@@ -291,11 +286,12 @@ class _Engine(Generic[_C]):
 
     def _call(self, case: _C) -> None:
         """Call `run` once, and wait until the server has dealt with all that it sent."""
-        service = self._protocol.service(self._address, case.name)
-        listener, started_at = Listener(self._address, case.serve), time.monotonic()
+        service = self._protocol.service(self._harness.address, case.name)
+        listener, started_at = self._harness.listener(case.serve), time.monotonic()
+        is_overlap = case.script and case.script.fault.action is Action.OVERLAP and not case.endings
         self._called = case
         try:
-            endings = self._deliver(case, service, listener)
+            endings = self._harness.call(case, service, listener, workers=2 if is_overlap else 1)
         finally:
             has_finished = listener.close()
             if case.callers_error is not None:  # whatever `run` then raised followed from this
@@ -312,9 +308,3 @@ class _Engine(Generic[_C]):
             case.history.append(place + ending.text)
             if ending.how is How.STOPPED:
                 raise _Halted(f"{ending.text}.", case)
-
-    def _deliver(self, case: _C, service: object, listener: Listener) -> list[CallEnd]:
-        if case.script and case.script.fault.action is Action.OVERLAP and not case.endings:
-            assert isinstance(self._worker, ForkingWorker)
-            return self._worker.call_twice(case, service, listener)
-        return [self._worker.call(case, service, listener)]

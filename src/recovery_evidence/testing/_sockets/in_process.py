@@ -6,14 +6,14 @@ import inspect
 import signal
 import threading
 import time
+import traceback
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from ... import _bounds
-from .case import Case, Ending, How
-from .connects import gating_connects
-from .listener import Listener
+from .call import Call, Running
+from .case import CallEnd, How
 from .text import printable
 
 _TICK_SECONDS = 0.05
@@ -25,8 +25,22 @@ class RunTookTooLong(BaseException):
     """Raised inside a `run` that has to stop."""
 
 
-def hung(error: BaseException | None = None) -> Ending:
-    return Ending(How.STOPPED, f"run did not end within {_bounds.MAX_RUN_SECONDS:g} seconds", error)
+class ErrorOfRun(Exception):
+    """Carries the traceback of an error that `run` raised."""
+
+
+def with_error_as_text(ending: CallEnd) -> CallEnd:
+    """The error itself may not survive a pickle, and its frames may keep sockets open."""
+    if ending.error is None:
+        return ending
+    lines = traceback.format_exception(ending.error)
+    return CallEnd(ending.how, ending.text, ErrorOfRun("\n" + "".join(lines)))
+
+
+def hung(error: BaseException | None = None) -> CallEnd:
+    return CallEnd(
+        How.STOPPED, f"run did not end within {_bounds.MAX_RUN_SECONDS:g} seconds", error
+    )
 
 
 def new_runner() -> asyncio.Runner:
@@ -34,17 +48,17 @@ def new_runner() -> asyncio.Runner:
     return asyncio.Runner(loop_factory=asyncio.new_event_loop)
 
 
-def call(run: Run, service: object, runner: asyncio.Runner) -> Ending:
+def call_run(run: Run, service: object, runner: asyncio.Runner) -> CallEnd:
     """Ctrl-C and the signals of a test runner, which are no `Exception`, pass through."""
     try:
         result = run(service)
         if inspect.isawaitable(result):
             runner.run(_wait_for(result))
     except SystemExit as error:
-        return Ending(How.STOPPED, "run exited instead of returning or raising", error)
+        return CallEnd(How.STOPPED, "run exited instead of returning or raising", error)
     except (Exception, asyncio.CancelledError) as error:
-        return Ending(How.RAISED, f"run raised {printable(type(error).__name__)}", error)
-    return Ending(How.RETURNED, "run returned")
+        return CallEnd(How.RAISED, f"run raised {printable(type(error).__name__)}", error)
+    return CallEnd(How.RETURNED, "run returned")
 
 
 async def _wait_for(result: Awaitable[object]) -> None:
@@ -64,10 +78,10 @@ async def _wait_for(result: Awaitable[object]) -> None:
 
 
 class InProcessWorker(ExitStack):
-    def __init__(self, run: Run, address: tuple[str, int]) -> None:
+    def __init__(self, run: Run, running: Running) -> None:
         super().__init__()
         self._run = run
-        self._address = address
+        self._running = running
         self._runner = new_runner()
         self.callback(self._close_loop)
 
@@ -77,16 +91,18 @@ class InProcessWorker(ExitStack):
         with suppress(RunTookTooLong), _watchdog(lambda: deadline):
             self._runner.close()
 
-    def call(self, case: Case, service: object, listener: Listener) -> Ending:
-        case.begin_call(listener, kill_worker=lambda: None)
+    def call(self, call: Call, service: object) -> CallEnd:
+        case = call.case
+        case.begin_call(call.listener, kill_worker=lambda: None)
         try:
-            with gating_connects(self._address, case.connection_gate):
-                with _watchdog(lambda: case.deadline):
-                    ending = call(self._run, service, self._runner)
+            with _watchdog(lambda: case.deadline), self._running.during(call):
+                ending = call_run(self._run, service, self._runner)
         except* RunTookTooLong as group:  # a task group wraps it
             ending = hung(group.exceptions[0])
-        is_overdue = time.monotonic() > case.deadline  # `run` may have swallowed the interruption
-        return hung(ending.error) if is_overdue else ending
+        if time.monotonic() > case.deadline:  # `run` may have swallowed the interruption
+            return hung(ending.error)
+        is_expected = case.has_fired and ending.how is How.RAISED
+        return with_error_as_text(ending) if is_expected else ending
 
 
 @contextmanager

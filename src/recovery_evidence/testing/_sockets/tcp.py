@@ -16,7 +16,8 @@ from ... import _bounds
 from .case import Case
 from .engine import Protocol
 from .faults import Action, Fault, Script, Timing
-from .listener import Link, readable, receive
+from .listener import Link, Silence, readable, receive
+from .reach import Reach
 from .text import counted
 
 _FAULTS = (
@@ -130,6 +131,7 @@ class _Relay:
         return bytes(data)
 
     def _from_client(self) -> bool:
+        self._link.owes_answer = True
         if not (data := self._read(self._link.socket)):
             # A client may close its sending half alone, and still wait for the answer.
             if answer := self._let_server_finish():
@@ -171,22 +173,22 @@ class _Relay:
                 if not self._client_outwaits_silence():
                     return False
         self._link.send(data)
+        self._link.owes_answer = False
         return bool(data)
 
     def _client_outwaits_silence(self) -> bool:
         """Whatever else the client sends still reaches the server, as one more turn."""
-        turn = None
-        deadline = time.monotonic() + _bounds.MAX_SILENCE_SECONDS
-        while (left := deadline - time.monotonic()) > 0:
-            if readable(self._link.socket, self._link.call_over, seconds=left):
-                if not (data := self._link.receive()):
-                    return False
-                if turn is None:
-                    turn = self._case.begin_turn(self._link, data)
-                    self._case.add_to_story(turn, "; the server got them during the silence")
-                self._send_to_server(data)
-        self._case.note_outwaited()
-        return True
+        turns: list[_Turn] = []
+
+        def pass_on(data: bytes) -> None:
+            if not turns:
+                turns.append(self._case.begin_turn(self._link, data))
+                self._case.add_to_story(turns[0], "; the server got them during the silence")
+            self._send_to_server(data)
+
+        if (silence := self._link.stay_silent(pass_on)) is not Silence.HUNG_UP:
+            self._case.note_outwaited(silence)
+        return silence is not Silence.HUNG_UP
 
     def _cut(self, fault: Fault) -> None:
         self._let_server_finish()  # so that the retry does not race the first try
@@ -215,6 +217,7 @@ class TcpProtocol(Protocol[TcpCase]):
 
     def __init__(self, server: tuple[str, int]) -> None:
         self._server = server
+        self.reach = Reach(server=server)
 
     @override
     def service(self, address: tuple[str, int], name: str) -> TcpService:

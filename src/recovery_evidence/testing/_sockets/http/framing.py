@@ -46,7 +46,8 @@ class Exchange:
         if not path.startswith(("/", "*")):
             raise BadRequest("run used service.url as a proxy. Use it as the provider's base URL.")
         raw = [(name.decode(), value.decode("latin-1")) for name, value in head.headers.raw_items()]
-        return Request(self._method, path, query, Headers(raw), bytes(body))
+        scheme = "https" if self.link.is_tls else "http"
+        return Request(self._method, path, query, Headers(raw), bytes(body), scheme)
 
     def _next_event(self) -> object:
         data = None
@@ -58,8 +59,8 @@ class Exchange:
                 return None
             # h11's own message would quote the request.
             raise BadRequest(
-                "run sent something that is not plain HTTP/1.1, or whose headers are too long. "
-                "For TLS and other protocols, use check_tcp."
+                "run sent something that is not HTTP/1.1, or whose headers are too long. "
+                "For other protocols, use check_tcp."
             ) from None
         return event
 

@@ -49,6 +49,7 @@ class Request:
     query: str = attrs.field(repr=False)
     headers: Headers = attrs.field(repr=False)
     body: bytes = attrs.field(repr=False)
+    scheme: str = attrs.field(repr=False)
 
 
 @attrs.frozen

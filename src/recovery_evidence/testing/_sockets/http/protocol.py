@@ -8,6 +8,7 @@ from typing_extensions import override
 from ..engine import Protocol
 from ..faults import Action, Fault, Script, Sequel, Timing
 from ..laws import Counts
+from ..reach import Reach
 from ..text import printable
 from .effects import Effects, Route
 from .ledger import Arrival, Options
@@ -56,6 +57,7 @@ _WRITE_FAULTS = (
     Fault("504 and a late commit", Timing.LATE, Action.STATUS, status=504),
     Fault("kill before the commit", Timing.BEFORE, Action.KILL),
     _KILL_AFTER,
+    Fault("second delivery before the commit", Timing.LATE, Action.OVERLAP),
     Fault(
         "reset, 409 and a late commit",
         Timing.LATE,
@@ -84,12 +86,13 @@ class HttpService:
 class HttpProtocol(Protocol[HttpCase]):
     check = "check_http"
     why_nothing_commits = (
-        "A request commits if it goes to service.url, is no GET, HEAD or OPTIONS, is not harmless, "
-        "and gets a status below 400."
+        "A request commits if it goes to service.url or a name in hosts=, is no GET, HEAD or "
+        "OPTIONS, is not harmless, and gets a status below 400."
     )
     why_run_raises = "If it needs other answers than it got, let your fake provider give them."
 
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: Options, reach: Reach) -> None:
+        self.reach = reach
         self._options = options
         self._effects = Effects()
         self._read_routes = Effects()
@@ -97,7 +100,7 @@ class HttpProtocol(Protocol[HttpCase]):
 
     @override
     def service(self, address: tuple[str, int], name: str) -> HttpService:
-        return HttpService("http://{}:{}".format(*address), name)
+        return HttpService(self.reach.url(address), name)
 
     @override
     def new_case(self, script: Script | None) -> HttpCase:

@@ -143,8 +143,14 @@ class _ProviderAtUrl:
 
     def _relocate(self, location: str, request: Request) -> str:
         """A redirect to the fake's own address would lead the client around the check."""
-        ours = f"http://{request.headers.get('host', '')}"
-        for theirs, replacement in ((self._origin, ours), (ours, ours), ("", "")):
+        host = request.headers.get("host", "")
+        ours = f"{request.scheme}://{host}"
+        for theirs, replacement in (
+            (self._origin, ours),
+            (f"http://{host}", ours),
+            (ours, ours),
+            ("", ""),
+        ):
             rest = location.removeprefix(theirs + self._prefix)
             if rest != location and rest[:1] in ("/", "?", "#", ""):
                 return f"{replacement}/{rest.removeprefix('/')}"

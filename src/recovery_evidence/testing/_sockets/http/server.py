@@ -9,7 +9,7 @@ from typing_extensions import override
 from .... import _bounds
 from ..case import MAX_OUTAGE_FAILURES, Case
 from ..faults import Action, Fault, Script, Sequel, Timing
-from ..listener import Link
+from ..listener import Link, Silence
 from ..text import printable
 from .effects import Effects, Route
 from .framing import BadRequest, Exchange
@@ -277,8 +277,8 @@ class HttpCase(Case):
         elif fault.action is Action.OVERLAP:
             exchange.answer(self._answer_after_second_delivery())
         elif fault.action is Action.SILENCE:
-            if not exchange.link.wait_for_hang_up(_bounds.MAX_SILENCE_SECONDS):
-                self.note_outwaited()
+            if (silence := exchange.link.stay_silent()) is not Silence.HUNG_UP:
+                self.note_outwaited(silence)
                 exchange.answer(answer)
         elif fault.action is not Action.CLOSE:  # the listener closes each connection in order
             self.cut(exchange.link, fault.action)
