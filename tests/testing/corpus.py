@@ -180,7 +180,10 @@ async def leaves_the_status_unchecked(client, folder):
         await client.charge()
 
 
-@wrong(charge(LATE), ["not even a lookup could have found it", "GET /charges"])
+EVERY_LATE = [LATE, "reset and a late commit", "silence and a late commit"]
+
+
+@wrong(charge(*EVERY_LATE), ["not even a lookup could have found it", "GET /charges"])
 async def looks_the_charge_up_before_each_retry(client, folder):
     async def send():
         return await client.is_charged() or await client.charge()
@@ -415,7 +418,7 @@ async def returns_try_later_under_once(client, folder):
     await once(client, SqliteJournal(folder / "journal.db"), body)
 
 
-@wrong(charge(LATE), ["not even a lookup could have found it"], crashes=True)
+@wrong(charge(*EVERY_LATE), ["not even a lookup could have found it"], crashes=True)
 async def has_a_void_that_does_nothing(client, folder):
     async def void(held):
         return True

@@ -35,6 +35,11 @@ def _outage(of_what: str, probe: Fault) -> Fault:
     return attrs.evolve(probe, name=name, timing=Timing.BEFORE, sequel=Sequel.OUTAGE, probe=probe)
 
 
+def _with_late_commit(name: str, probe: Fault, sequel: Sequel) -> Fault:
+    name = f"{name} and a late commit"
+    return attrs.evolve(probe, name=name, timing=Timing.LATE, sequel=sequel, probe=probe)
+
+
 def _with_failing_reads(probe: Fault, sequel: Sequel = Sequel.READS_REJECTED) -> Fault:
     how = "resets" if sequel is Sequel.READS_RESET else "503s"
     name = f"{probe.name}, and an outage of {how} on reads"
@@ -58,13 +63,9 @@ _WRITE_FAULTS = (
     Fault("kill before the commit", Timing.BEFORE, Action.KILL),
     _KILL_AFTER,
     Fault("second delivery before the commit", Timing.LATE, Action.OVERLAP),
-    Fault(
-        "reset, 409 and a late commit",
-        Timing.LATE,
-        Action.RESET,
-        sequel=Sequel.KEY_IN_USE,
-        probe=_RESET_AFTER,
-    ),
+    _with_late_commit("reset", _RESET_AFTER, Sequel.LOOKUP_MISSES),
+    _with_late_commit("silence", _SILENCE, Sequel.LOOKUP_MISSES),
+    _with_late_commit("reset, 409", _RESET_AFTER, Sequel.KEY_IN_USE),
     _outage("refusals", _REFUSED),
     _outage("resets", _RESET_BEFORE),
     _outage("429s", _429_BEFORE),

@@ -12,6 +12,7 @@ from typing_extensions import override
 
 from .... import _bounds
 from ...._checks import check_int, check_type, wrong_type
+from ....recording._context import call_outside_attempts
 from ..listener import check_loopback
 from .messages import Answer, Headers, Request, end_to_end, json_answer
 
@@ -108,7 +109,7 @@ class _ProviderAtUrl:
 
     def __call__(self, request: Request) -> Answer:
         try:
-            return self._forward(request)
+            return call_outside_attempts(self._forward, request)
         except (OSError, http.client.HTTPException) as error:
             error.add_note(f"check_http got no answer from the provider at {self._origin}")
             raise

@@ -188,7 +188,7 @@ class HttpCase(Case):
 
     def _note_reachable_sequels(self, arrival: Arrival) -> None:
         if not arrival.is_write:
-            self.reachable_sequels.update(_FAULT_ON_READS)
+            self.reachable_sequels.update([Sequel.LOOKUP_MISSES, *_FAULT_ON_READS])
             return
         if self._options.idempotency_key is not None:
             self.reachable_sequels.add(Sequel.KEY_IN_USE)
