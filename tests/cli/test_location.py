@@ -113,7 +113,7 @@ def test_after_a_failover_status_says_so_and_copy_waits_for_the_restore(new_plac
         with PostgresServer(primary) as replica:
             replica.promote()
             promoted = [*place.as_journal, "--journal", replica.url]
-            assert "timeline has changed" in run("status", *promoted)
+            assert "timeline has changed" in run("status", *promoted, status=1)
             assert "timeline has changed" not in run("status", *promoted, "--trust-failover")
             assert "timeline has changed" in run("copy", *promoted, *target.as_target, status=2)
             assert not os.path.exists(target.location)

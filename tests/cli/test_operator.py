@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -10,10 +11,10 @@ from pathlib import Path
 import attrs
 import pytest
 
-from recovery_evidence import wire
-from recovery_evidence.recording import Snapshot
+from recovery_evidence import Cause, wire
+from recovery_evidence.recording import Interrupted, Snapshot, open_journal
 from recovery_evidence.recording._recorder import Recorder
-from tests.support import CLEAN, NO_FACTS
+from tests.support import CLEAN, NO_FACTS, make_evidence
 from tests.support.journals import (
     COMPLETED,
     QUARANTINED,
@@ -56,7 +57,7 @@ def test_show_says_what_happened_when_why_and_what_next(golden, run):
     text = run("show", "--journal", golden, "held")
     for part in (
         "held: quarantined\nAttempt 1, by pid 4242 on worker-1\n  2026-12-25T",
-        "interrupted (error)\n    OSError: réinitialisé\n",
+        "interrupted (error)\n    - OSError: réinitialisé\n",
         "Held: effect_may_have_committed. Ask the outside system",
         "--not-committed held\n",
     ):
@@ -121,7 +122,9 @@ def test_status_counts_and_names_the_oldest_held_operations_owner(journal, place
     place.backdate("done", 9 * DAY)
     place.backdate("b", 3 * DAY)
     seen = journal.operation("b").snapshot()
-    assert cli("status").splitlines() == [
+    *lines, look_closer = cli("status").splitlines()
+    assert re.fullmatch("  recovery-evidence show .* b", look_closer)
+    assert lines == [
         *("ready\t0", "running\t3", "completed\t1", "quarantined\t0", "withdrawn\t0"),
         f"Oldest held: b, running, by pid {os.getpid()} on {seen.host}, last step 3d ago",
     ]
@@ -135,8 +138,9 @@ def test_status_counts_and_names_the_oldest_held_operations_owner(journal, place
 
 def test_status_shows_a_release_that_was_forgotten(journal, cli):
     journal.restored()
-    assert "until `release`" in cli("status")
-    assert "until `release`" in json.loads(cli("status", "--json"))["closed"]
+    assert "until `release`" in cli("status", status=1)
+    assert "until `release`" in json.loads(cli("status", "--json", status=1))["closed"]
+    assert "until `release`" in cli("init")
     journal.release()
     assert json.loads(cli("status", "--json"))["closed"] is None
 
@@ -206,16 +210,17 @@ def test_prune_keeps_names_unless_told_to_forget(journal, place, cli):
         ("\x1b[2J\nline", 1, READY),
     ],
 )
+@pytest.mark.large
 def test_the_commands_that_show_suggests_work_as_typed(journal, cli, name, choice, state):
     Worker(journal.operation(name), marked=True)
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     environment = os.environ | {"PATH": path, "PGPASSWORD": PASSWORD}
-    for index in (0, choice):
+    for index, status in ((0, 1), (choice, 0)):
         text = cli("show", "--", name)
         assert "\x1b" not in text
         assert PASSWORD not in text
         lines = [line for line in text.splitlines() if line.startswith("  recovery-evidence ")]
-        subprocess.run(["bash", "-c", lines[index]], env=environment, check=True)
+        assert subprocess.run(["bash", "-c", lines[index]], env=environment).returncode == status
     assert journal.operation(name).state is state
 
 
@@ -227,13 +232,15 @@ def _password(monkeypatch):
 @pytest.mark.usefixtures("_password")
 def test_shows_commands_are_refused_after_any_change(journal, cli, run):
     owner = Worker(operation := journal.operation("a"))
-    stale, _ = advice(cli, "a")
+    recovering = advice(cli, "a")
     owner.attempt.begin_effect()
-    assert "has changed since revision" in run(*stale, status=1)
-    run(*advice(cli, "a")[0])
-    _, stale, _ = advice(cli, "a")
+    for stale in recovering:
+        assert "has changed since revision" in run(*stale, status=1)
+    run(*advice(cli, "a")[0], status=1)
+    resolving = advice(cli, "a")
     owner.end(OSError())
-    assert "has changed since revision" in run(*stale, status=1)
+    for stale in resolving:
+        assert "has changed since revision" in run(*stale, status=1)
     assert operation.state is QUARANTINED
 
 
@@ -279,8 +286,8 @@ def test_show_names_expiry_and_failed_cleanup_and_shortens_a_long_receipt(journa
 
 def test_a_fact_left_out_is_false_and_resolve_without_any_keeps_the_record(journal, cli):
     Worker(operation := journal.operation("running"))
-    assert cli("recover", "running", *FINDING, "--kind", "timeout").startswith("quarantined\t")
-    cli("resolve", "running", *FINDING, "--not-committed")
+    assert cli("recover", "running", *FINDING, "--kind", "timeout", status=1).startswith("quarantined\t")
+    assert "still held" in cli("resolve", "running", *FINDING, "--not-committed", status=1)
     assert (operation.state, operation.evidence.cleanup) == (QUARANTINED, NO_FACTS)
     assert "--resources-reclaimed" in cli("show", "running")
     assert cli("resolve", "running", *FINDING, "--not-committed", *ALL_FACTS).startswith("ready\t")
@@ -301,6 +308,47 @@ def test_conflicts_exit_1_and_bad_input_exits_2(journal, cli):
     assert "name: expected" in cli("show", "x" * 257, status=2)
     assert "had no attempt" in cli("withdraw", "typo")
     assert cli("show", "typo") == "typo: withdrawn\n"
+
+
+def test_show_prints_a_reference_only_if_it_may_have_been_sent(journal, cli):
+    Worker(journal.operation("unread"), marked=True).end(OSError())
+    Worker(journal.operation("read"), marked=True, voidable=True).end(OSError())
+    unread, read = (journal.operation(name).snapshot().reference for name in ("unread", "read"))
+    assert "sent no reference" in cli("show", "unread")
+    assert unread not in cli("show", "unread") + cli("show", "unread", "--json") + cli("list", "--json")
+    assert f"reference {read}" in cli("show", "read")
+    assert json.loads(cli("show", "read", "--json"))["reference"] == read
+
+
+@pytest.mark.parametrize(
+    ("paths", "own"),
+    [
+        (["/app/a.py", "/app/b.py", "/v/site-packages/sdk.py", "/usr/lib/python3.12/ssl.py"], 1),
+        (["/src/recovery_evidence/a.py", "a.py", "<string>", "/usr/lib/dist-packages/b.py"], 1),
+        ([r"C:\app\a.py", r"C:\Python\Lib\ssl.py"], 0),
+        ([f"/v/site-packages/{name}/a.py" for name in ("recovery_evidence", "app", "sdk")], 1),
+    ],
+)
+def test_show_prints_the_request_and_the_callers_own_frame(path, run, paths, own):
+    stack = tuple(f"{each}:7 in work" for each in paths)
+    causes = (Cause(name="Request", message="POST bank.example: 402"), Cause(name="E", stack=stack))
+    with open_journal(path) as journal:
+        fail(journal.operation("a"), marked=True, error=Interrupted(make_evidence(causes=causes)))
+    text = run("show", "--journal", path, "a").replace("'", "")
+    assert f"    - Request: POST bank.example: 402\n    - E at {stack[own]}\n" in text
+
+
+def test_the_help_for_trust_failover_states_the_whole_promise(run):
+    text = " ".join(run("status", "--help").split())
+    assert "can become the primary has every commit that the old primary confirmed" in text
+
+
+def test_nothing_that_show_says_of_a_failed_cleanup_assumes_a_browser(journal, cli):
+    Worker(journal.operation("insert"))
+    recover(journal.operation("insert"), cleanup=NO_FACTS)
+    text = cli("show", "insert")
+    assert text.count("Held: ") == 3
+    assert "browser" not in text + cli("resolve", "--help")
 
 
 def test_restored_quarantines_ready_work_and_release_admits_new_names(journal, cli):

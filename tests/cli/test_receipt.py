@@ -26,7 +26,7 @@ def resolve_as_shown(cli, run, monkeypatch):
         text = cli("show", name)
         assert "add --receipt TEXT" in text
         [line] = re.findall(r"^  recovery-evidence (resolve .* --committed .*)", text, re.MULTILINE)
-        run(*shlex.split(line))
+        return run(*shlex.split(line))
 
     return resolve
 
@@ -45,13 +45,16 @@ def lose_the_answer(journal, **hooks):
     return charge, runs
 
 
-def test_the_command_receipt_mends_a_resolve_that_gave_no_result(journal, cli, resolve_as_shown):
+def test_a_resolve_that_gave_no_result_says_so_and_how_to_store_one(journal, cli, run, resolve_as_shown):
     charge, runs = lose_the_answer(journal)
-    resolve_as_shown("charge-17")
-    with pytest.raises(AlreadyCompletedError):
+    text = resolve_as_shown("charge-17")
+    with pytest.raises(AlreadyCompletedError, match="`receipt`"):
         charge()
-    hint = re.search(r"`receipt` can set its result, with (.*)", cli("show", "charge-17"))
-    said = cli("receipt", "charge-17", '{"id": "ch_1"}', "--note", "found", *hint[1].split())
+    assert "No result is stored" in text
+    assert cli("show", "charge-17").splitlines()[-3:] == text.splitlines()[-3:]
+    _, *words = shlex.split(text.splitlines()[-1])
+    run(*words, status=2)  # as it stands, it stores nothing
+    said = run(*words, '{"id": "ch_1"}')
     assert said == "completed\tcharge-17\t-\n"
     assert (charge(), len(runs)) == (Charge("ch_1"), 1)
 
@@ -67,7 +70,7 @@ def test_show_has_both_the_replaced_receipt_and_the_new_one(journal, cli):
     succeed(operation := journal.operation("a"), "wrong")
     cli("receipt", "--note", "mistyped", "--", "a", "-\x1b[2J right")
     text = cli("show", "a")
-    for part in ("Receipt: -\\x1b[2J right\n", "mistyped (the receipt was: wrong)\n"):
+    for part in ("Receipt: -\\x1b[2J right\n", "mistyped (the receipt was: wrong)"):
         assert part in text
     assert (operation.state, operation.receipt) == (COMPLETED, "-\x1b[2J right")
 

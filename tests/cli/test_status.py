@@ -18,14 +18,14 @@ def test_status_counts_each_way_of_becoming_ready_as_unfinished(journal, cli):
         then(journal.operation(name))
     journal.operation("never tried").reconcile()
     assert json.loads(cli("status", "--json"))["unfinished"] == 4
-    assert "Unfinished: 4\n" in cli("status")
+    assert cli("status").startswith("ready\t4\n")
 
 
 def test_status_exits_1_only_for_work_unfinished_for_longer_than_asked(journal, place, cli):
     for name, hours in {"a": 2, "b": 5, "c": 0}.items():
         fail(journal.operation(name), marked=False)
         place.backdate(name, hours * HOUR)
-    oldest = cli("status").splitlines()[-1]
+    oldest = cli("status").splitlines()[-2]
     assert oldest.startswith("Oldest unfinished: b, ready, by pid")
     assert oldest.endswith("last step 5h ago")
     assert json.loads(cli("status", "--json"))["unfinished_too_long"] is None
@@ -39,6 +39,14 @@ def test_status_exits_1_only_for_work_unfinished_for_longer_than_asked(journal, 
     succeed(journal.operation("a"))
     journal.operation("b").withdraw()
     cli("status", "--unfinished-for", "1h")
+
+
+def test_status_exits_1_for_a_worker_without_a_lease_that_has_run_too_long(journal, place, cli):
+    for name, lease in {"dead": None, "leased": 9 * HOUR}.items():
+        Worker(journal.operation(name), lease=lease).attempt.set_receipt("r")
+        place.backdate(name, 2 * HOUR)
+    cli("status", "--unfinished-for", "3h")
+    assert "without a lease for too long: 1\n" in cli("status", "--unfinished-for", "1h", status=1)
 
 
 def test_status_of_an_empty_journal_has_nothing_unfinished(journal, cli):

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import nullcontext
 
 from .. import InterruptionEvidence, RetryDisposition, decide, explain, wire
-from ._output import EXIT_HELD, EXIT_OK, complain, say, say_json
+from ._output import EXIT_HELD, EXIT_OK, complain, inert, say, say_json
 
 
 def add_command(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
@@ -75,5 +75,5 @@ def _report(evidence: InterruptionEvidence, as_json: bool) -> int:
             }
         )
     else:
-        say(verdict.value, attempt.operation if attempt else "-", ",".join(reasons) or "-")
+        say(verdict.value, inert(attempt.operation) if attempt else "-", ",".join(reasons) or "-")
     return EXIT_OK if verdict is RetryDisposition.SAFE_TO_RETRY else EXIT_HELD

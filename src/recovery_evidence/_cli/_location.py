@@ -5,6 +5,7 @@ import os
 from typing import Any
 
 from ..recording._opening import DEFAULT_SCHEMA, is_url
+from ._output import shell_word
 from ._passwords import JOURNAL_SETTING, without_password
 
 
@@ -20,7 +21,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("for a journal in PostgreSQL")
     group.add_argument("--schema", metavar="NAME", help=f"the default is {DEFAULT_SCHEMA}")
     group.add_argument(
-        "--trust-failover", action="store_true", help="your promise that replication is synchronous"
+        "--trust-failover",
+        action="store_true",
+        help="your promise that any server which can become the primary has every commit that the "
+        "old primary confirmed; synchronous replication alone is not enough",
     )
     group.add_argument(
         "--no-prepare", action="store_true", help="for a pooler without prepared statements"
@@ -50,13 +54,16 @@ def options(
     }
 
 
-def words(arguments: argparse.Namespace) -> list[str]:
-    """The arguments that name the same journal, with no password."""
-    location = arguments.journal
-    shown = without_password(location) if is_url(location) else location
-    if shown != location and location == os.environ.get(JOURNAL_SETTING):
-        return _flags(arguments)  # the setting supplies it again, password and all
-    return [f"--journal={shown}", *_flags(arguments)]
+def command_line(arguments: argparse.Namespace, verb: str, *words: str, name: str = "") -> str:
+    """A command for the same journal from any folder, with no password in it."""
+    location, flags = arguments.journal, _flags(arguments)
+    shown = without_password(location) if is_url(location) else os.path.abspath(location)
+    has_password = is_url(location) and shown != location
+    # The setting can supply the location again, with the password that we must not print.
+    if not (has_password and location == os.environ.get(JOURNAL_SETTING)):
+        flags.insert(0, f"--journal={shown}")
+    target = ["--", name] if name.startswith("-") else [name] if name else []
+    return " ".join(map(shell_word, ["recovery-evidence", verb, *flags, *words, *target]))
 
 
 def _flags(arguments: argparse.Namespace) -> list[str]:

@@ -13,10 +13,19 @@ from ..recording import (
     StateConflictError,
     open_journal,
 )
-from ..recording._for_command import Look, look, looks, move, why_closed
+from ..recording._for_command import (
+    Look,
+    awaits_release,
+    look,
+    looks,
+    move,
+    why_closed,
+    withdraw_at,
+)
 from ..recording._journal import DurableJournal
 from . import _location, _show
-from ._output import EXIT_HELD, EXIT_OK, complain, say
+from ._output import EXIT_HELD, EXIT_OK, complain, say, say_json
+from ._status import UNRELEASED
 
 Command = Callable[[DurableJournal, argparse.Namespace], int | None]
 
@@ -67,19 +76,33 @@ def list_operations(journal: Journal, arguments: argparse.Namespace) -> None:
     state = OperationState(arguments.state) if arguments.state else None
     least_seconds = arguments.older_than.total_seconds()
     for each in looks(journal, state, arguments.prefix):
-        if each.age_seconds >= least_seconds:
-            _show.summary(each.snapshot, arguments.json)
+        if each.age_seconds < least_seconds:
+            continue
+        if arguments.json:
+            say_json(_show.as_json(each))
+        else:
+            _show.summary(each.snapshot)
 
 
 def show(journal: Journal, arguments: argparse.Namespace) -> None:
     # A worker may store news between our two reads. The revision comes from the first, so that
     # the printed commands are refused if the operator has not seen all that happened.
     operation, seen = _look_up(journal, arguments.name)
-    history, place = operation.history, _location.words(arguments)
-    _show.details(seen, history, place, why_closed(journal), arguments.json)
+    _show.details(seen, operation.history, why_closed(journal), arguments)
 
 
-def recover(journal: Journal, arguments: argparse.Namespace) -> None:
+def _report(operation: Operation, arguments: argparse.Namespace) -> int:
+    """Say how the operation stands after a finding, and what is left to do."""
+    _show.summary(snapshot := operation.snapshot())
+    if snapshot.state is OperationState.QUARANTINED:
+        say("It is still held. This says why:")
+        say(f"  {_location.command_line(arguments, 'show', name=snapshot.name)}")
+        return EXIT_HELD
+    _show.say_what_is_left(snapshot, arguments)
+    return EXIT_OK
+
+
+def recover(journal: Journal, arguments: argparse.Namespace) -> int:
     operation, _ = _look_up(journal, arguments.name)
     operation.recover(
         attempt=arguments.attempt,
@@ -88,10 +111,10 @@ def recover(journal: Journal, arguments: argparse.Namespace) -> None:
         note=arguments.note,
         revision=arguments.revision,
     )
-    _show.summary(operation.snapshot())
+    return _report(operation, arguments)
 
 
-def resolve(journal: Journal, arguments: argparse.Namespace) -> None:
+def resolve(journal: Journal, arguments: argparse.Namespace) -> int:
     operation, _ = _look_up(journal, arguments.name)
     given = (
         arguments.context_closed or arguments.resources_reclaimed or arguments.evidence_finalized
@@ -104,7 +127,7 @@ def resolve(journal: Journal, arguments: argparse.Namespace) -> None:
         receipt=arguments.receipt,
         revision=arguments.revision,
     )
-    _show.summary(operation.snapshot())
+    return _report(operation, arguments)
 
 
 def correct_receipt(journal: Journal, arguments: argparse.Namespace) -> None:
@@ -114,9 +137,8 @@ def correct_receipt(journal: Journal, arguments: argparse.Namespace) -> None:
 
 
 def withdraw(journal: Journal, arguments: argparse.Namespace) -> None:
-    operation = journal.operation(arguments.name)
-    operation.withdraw()
-    _show.summary(snapshot := operation.snapshot())
+    withdraw_at(journal, arguments.name, arguments.revision)
+    _show.summary(snapshot := journal.operation(arguments.name).snapshot())
     if snapshot.attempt is None:  # on purpose, or a typing mistake
         say("This name had no attempt. Now it can never run.")
 
@@ -125,7 +147,7 @@ def reconcile(journal: Journal, arguments: argparse.Namespace) -> None:
     # Workers go on meanwhile, so only `on_change` can tell which changes are this command's.
     changes: list[Snapshot] = []
     with _open(arguments, lambda _, snapshot: changes.append(snapshot)) as watched:
-        for state in _show.HELD:
+        for state in _show.HELD:  # quarantines come first, so that none is met twice
             for operation in watched.operations(state):
                 operation.reconcile()
                 if changes:
@@ -137,7 +159,9 @@ def init(journal: Journal, _: argparse.Namespace) -> int:
     """Opening the journal has created it. A deployment must stop if workers could not use it."""
     if closed := why_closed(journal):
         return complain(f"the journal is there, but takes no steps: {closed}")
-    if next(journal.operations(), None) is None:
+    if awaits_release(journal):
+        say(f"The journal is there, but {UNRELEASED}. Nothing was changed.")
+    elif next(journal.operations(), None) is None:
         say("The journal is there, and is empty: every name may run.")
     else:
         say("The journal is there, and has operations. Nothing was changed.")

@@ -1,6 +1,8 @@
-"""What every command prints through, so that users' text cannot steer a terminal."""
+"""What every command prints through, so that users' text cannot steer a terminal or a shell."""
 
 import json
+import re
+import shlex
 import sys
 from contextlib import suppress
 
@@ -17,6 +19,18 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def inert(text: str) -> str:
+    """Quote text that would run something if its line were pasted into a shell."""
+    return shell_word(text) if re.search(r"""[`$;&|<>()'"\\!]""", text) else text
+
+
+def shell_word(word: str) -> str:
+    """For a POSIX shell. Control characters are spelt out, so the line survives being printed."""
+    if word.isprintable():
+        return shlex.quote(word)
+    return "$'" + "".join(f"\\x{byte:02x}" for byte in word.encode(errors="surrogateescape")) + "'"
 
 
 def say(*columns: str) -> None:

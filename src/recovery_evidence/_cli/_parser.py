@@ -20,6 +20,7 @@ from ._show import FACT_FLAGS
 _EXIT_STATUS = "Exit status: {}, 2 for bad input or a journal that cannot be used."
 _IF_DONE = "0 if done"
 _IF_UNCHANGED = "0 if done, 1 if the operation was in another state and nothing changed"
+_IF_HELD = "0 if settled, 1 if the operation is still held or was in another state"
 
 _Add = Callable[..., argparse.ArgumentParser]
 
@@ -63,12 +64,9 @@ def make_parser() -> argparse.ArgumentParser:
 
 def _add_reading(add: _Add) -> None:
     text = "count operations, and name the oldest held one and the oldest unfinished one"
-    statuses = (
-        "0 if all is well, 1 if any operation is quarantined, past its lease or unfinished for "
-        "too long"
-    )
+    statuses = "0 if all is well, 1 if work is quarantined or overdue, or the journal refuses work"
     parser = add("status", _status.run, text, statuses)
-    text = "exit 1 if an operation has been ready after an attempt for longer than this"
+    text = "exit 1 if an operation has been ready, or running without a lease, for longer than this"
     _add_age(parser, "--unfinished-for", text)
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
@@ -80,13 +78,13 @@ def _add_reading(add: _Add) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON Lines")
 
     parser = add("show", _operator.show, "say what happened to an operation, and what to do next")
-    _add_name(parser)
+    parser.add_argument("name", metavar="OPERATION", help="the operation's name")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
 
 def _add_ways_out(add: _Add) -> None:
     text = "close a running attempt whose owner is gone"
-    parser = add("recover", _operator.recover, text, _IF_UNCHANGED)
+    parser = add("recover", _operator.recover, text, _IF_HELD)
     _add_finding(parser, "A fact that you leave out is false.")
     parser.add_argument(
         "--kind",
@@ -96,7 +94,7 @@ def _add_ways_out(add: _Add) -> None:
     )
 
     text = "end a quarantine after checking the outside system"
-    parser = add("resolve", _operator.resolve, text, _IF_UNCHANGED)
+    parser = add("resolve", _operator.resolve, text, _IF_HELD)
     _add_finding(parser, "Give none to keep the recorded facts. Else one left out is false.")
     found = parser.add_mutually_exclusive_group(required=True)
     found.add_argument("--committed", action="store_true", help="the effect happened")
@@ -106,12 +104,12 @@ def _add_ways_out(add: _Add) -> None:
 
     text = "set or correct the receipt of a completed operation"
     parser = add("receipt", _operator.correct_receipt, text, _IF_UNCHANGED)
-    _add_name(parser)
+    _add_target(parser)
     text = "the new receipt; for a `once` function, its result: JSON, unless it returns str"
     parser.add_argument("text", metavar="TEXT", help=text)
-    _add_revision_and_note(parser)
+    _add_note(parser)
 
-    _add_name(add("withdraw", _operator.withdraw, "give an operation up for good", _IF_UNCHANGED))
+    _add_target(add("withdraw", _operator.withdraw, "give an operation up for good", _IF_UNCHANGED))
     text = "end expired leases, and complete quarantines that have their own receipt"
     add("reconcile", _operator.reconcile, text)
 
@@ -135,23 +133,23 @@ def _add_upkeep(add: _Add) -> None:
     add("release", _operator.release, "let a restored journal accept unknown names again")
 
 
-def _add_name(parser: argparse.ArgumentParser) -> None:
+def _add_target(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("name", metavar="OPERATION", help="the operation's name")
+    parser.add_argument("--revision", help="from `show`; any change since then stops the command")
 
 
 def _add_finding(parser: argparse.ArgumentParser, about_facts: str) -> None:
-    _add_name(parser)
+    _add_target(parser)
     parser.add_argument(
         "--attempt", required=True, type=int, metavar="N", help="the attempt that you looked at"
     )
-    _add_revision_and_note(parser)
+    _add_note(parser)
     facts = parser.add_argument_group("cleanup facts that you confirmed", about_facts)
     for flag, meaning in FACT_FLAGS.items():
         facts.add_argument(flag, action="store_true", help=meaning)
 
 
-def _add_revision_and_note(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--revision", help="from `show`; any change since then stops the command")
+def _add_note(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--note", required=True, help="what you checked; stored as given")
 
 

@@ -1,37 +1,40 @@
-"""How an operation is put to an operator."""
+"""How an operation is put to an operator.
 
-import shlex
+Any line may be pasted into a shell. A command is refused once the operation has changed, and holds
+no made-up value. In every other line, users' text is quoted so that it runs nothing.
+"""
+
+import argparse
 from datetime import datetime
+from functools import partial
 
 import attrs
 
-from .. import QuarantineReason, explain, wire
+from .. import Cause, QuarantineReason, explain, wire
 from .._bounds import MAX_TEXT_CHARS
+from .._capture import callers_frame
 from ..recording import AttemptRecord, OperationState, Snapshot
 from ..recording._for_command import Look
-from ._output import say, say_json
+from ._location import command_line
+from ._output import inert, say, say_json
 
-# `reconcile` can turn a running operation into a quarantined one. It visits quarantines first, so
-# that it meets no operation twice.
 HELD = (OperationState.QUARANTINED, OperationState.RUNNING)
 
 FACT_FLAGS = {
-    "--context-closed": "its browser context or session is closed",
+    "--context-closed": "its connections, sessions and transactions are closed",
     "--resources-reclaimed": "nothing of the attempt is held or can still act",
     "--evidence-finalized": "the record of how it ended is whole",
 }
 
 
-def summary(snapshot: Snapshot, in_json: bool = False) -> None:
-    if in_json:
-        say_json(as_json(snapshot))
-    else:
-        reasons = ",".join(reason.value for reason in _reasons(snapshot))
-        say(snapshot.state.value, snapshot.name, reasons or "-")
+def summary(snapshot: Snapshot) -> None:
+    reasons = ",".join(reason.value for reason in _reasons(snapshot))
+    say(snapshot.state.value, inert(snapshot.name), reasons or "-")
 
 
-def as_json(snapshot: Snapshot) -> dict[str, object]:
+def as_json(seen: Look) -> dict[str, object]:
     """All but the receipt."""
+    snapshot = seen.snapshot
     return {
         "operation": snapshot.name,
         "state": snapshot.state.value,
@@ -39,7 +42,7 @@ def as_json(snapshot: Snapshot) -> dict[str, object]:
         "name": snapshot.name,
         "revision": snapshot.revision,
         "attempt": snapshot.attempt and attrs.asdict(snapshot.attempt),
-        "reference": snapshot.reference,
+        "reference": None if seen.never_read_reference else snapshot.reference,
         "marked": snapshot.marked,
         "evidence": snapshot.evidence and wire.to_dict(snapshot.evidence),
         "host": snapshot.host,
@@ -52,28 +55,27 @@ def as_json(snapshot: Snapshot) -> dict[str, object]:
 def details(
     seen: Look,
     history: tuple[AttemptRecord, ...],
-    place: list[str],
     closed: str | None,
-    in_json: bool,
+    arguments: argparse.Namespace,
 ) -> None:
-    """`place` is the arguments that name the journal, and `closed` says why it takes no steps."""
+    """`closed` says why the journal takes no steps. No advice is of use then."""
     snapshot = seen.snapshot
-    advice = [] if closed else _advice(seen, place)
-    if in_json:
+    advice = [] if closed else _advice(seen, arguments)
+    if arguments.json:
         more = {
             "receipt": snapshot.receipt,
             "history": [_attempt_as_json(attempt) for attempt in history],
             "next": [{"if": condition, "command": line} for condition, line in advice],
         }
-        say_json(as_json(snapshot) | more)
+        say_json(as_json(seen) | more)
         return
-    say(f"{snapshot.name}: {snapshot.state.value}")
+    say(f"{inert(snapshot.name)}: {snapshot.state.value}")
     if snapshot.receipt is not None:
         say(f"Receipt: {_shortened(snapshot.receipt)}")
     for attempt in history:
         _say_attempt(attempt)
     if snapshot.attempt and snapshot.state in HELD:
-        say(f"Current: attempt {snapshot.attempt.number}, reference {snapshot.reference}")
+        say(f"Current: attempt {snapshot.attempt.number}, {_reference(seen)}")
     if snapshot.lease_ends_at:
         ends = "ended" if seen.is_past_lease else "ends"
         say(f"Its lease {ends} at {_time(snapshot.lease_ends_at)}")
@@ -82,31 +84,32 @@ def details(
     for condition, line in advice:
         say(f"If {condition}:")
         say(f"  {line}")
-    if not closed:
-        for hint in _hints(snapshot, history):
-            say(hint)
-    say_closed(closed)
+    if closed:
+        say(f"The journal takes no steps: {closed}.")
+    elif history:
+        say_what_is_left(snapshot, arguments)
 
 
-def _hints(snapshot: Snapshot, history: tuple[AttemptRecord, ...]) -> list[str]:
-    """Advice in words. A printed command with a made-up receipt could be run as it stands."""
+def say_what_is_left(snapshot: Snapshot, arguments: argparse.Namespace) -> None:
     if snapshot.state is OperationState.READY:
-        return ["It is unfinished: send its task again, or give it up with `withdraw`."]
-    if snapshot.state is OperationState.QUARANTINED and snapshot.attempt:
-        return [
-            "With --committed, add --receipt TEXT to store the result that later calls get.",
-            "For a `once` function that is JSON, unless it returns str.",
-            "The command `receipt` can also set it afterwards.",
-        ]
-    if snapshot.state is OperationState.COMPLETED and history:
-        verb = "set" if snapshot.receipt is None else "correct"
-        return [f"The command `receipt` can {verb} its result, with --revision {snapshot.revision}"]
-    return []
+        say("It is unfinished: send its task again. Nothing runs it by itself.")
+    elif snapshot.state is OperationState.QUARANTINED:
+        say("With --committed, add --receipt TEXT to store the result that later calls get.")
+    elif snapshot.state is OperationState.COMPLETED and snapshot.receipt is None:
+        say(
+            "No result is stored, so a once function that returns a value raises when called again."
+        )
+        say(
+            "To store one, add it to the end of this line, as JSON unless the function returns str:"
+        )
+        words = ("--revision", snapshot.revision, "--note", "no result was stored")
+        say(f"  {command_line(arguments, 'receipt', *words, name=snapshot.name)}")
 
 
-def say_closed(why: str | None) -> None:
-    if why:
-        say(f"The journal takes no steps: {why}.")
+def _reference(seen: Look) -> str:
+    if seen.never_read_reference:
+        return "which sent no reference. Search the outside system by the data of the work itself."
+    return f"reference {seen.snapshot.reference}. It can be found only if your code sent it."
 
 
 def _reasons(snapshot: Snapshot) -> tuple[QuarantineReason, ...]:
@@ -116,23 +119,24 @@ def _reasons(snapshot: Snapshot) -> tuple[QuarantineReason, ...]:
 
 def _shortened(text: str) -> str:
     if len(text) <= MAX_TEXT_CHARS:
-        return text
-    return f"{text[:MAX_TEXT_CHARS]}... ({len(text)} characters; --json has them all)"
+        return inert(text)
+    return f"{inert(text[:MAX_TEXT_CHARS])}... ({len(text)} characters; --json has them all)"
 
 
 def _say_attempt(attempt: AttemptRecord) -> None:
-    scope = "" if attempt.id.scope is None else f", scope {attempt.id.scope}"
-    say(f"Attempt {attempt.id.number}, by pid {attempt.pid} on {attempt.host}{scope}")
-    shown = 0
+    scope = "" if attempt.id.scope is None else f", scope {inert(attempt.id.scope)}"
+    say(f"Attempt {attempt.id.number}, by pid {attempt.pid} on {inert(attempt.host)}{scope}")
+    shown: list[Cause] = []  # a later note repeats the causes of the earlier ones
     for note in attempt.notes:
         kind = f" ({note.evidence.kind.value})" if note.evidence else ""
         text = "" if note.text is None else f": {_shortened(note.text)}"
         say(f"  {_time(note.at)}  {note.event}{kind}{text}")
-        for cause in note.evidence.causes[shown:] if note.evidence else ():
-            message = f": {cause.message}" if cause.message else ""
-            place = f" at {cause.stack[-1]}" if cause.stack else ""
-            say(f"    {cause.name}{message}{place}")
-            shown += 1
+        causes = note.evidence.causes if note.evidence else ()
+        for cause in [each for each in causes if each not in shown]:
+            message = f": {inert(cause.message)}" if cause.message else ""
+            place = f" at {inert(frame)}" if (frame := callers_frame(cause.stack)) else ""
+            say(f"    - {inert(cause.name)}{message}{place}")
+            shown.append(cause)
 
 
 def _attempt_as_json(attempt: AttemptRecord) -> dict[str, object]:
@@ -158,43 +162,34 @@ def _time(at: datetime) -> str:
     return at.isoformat(timespec="milliseconds")
 
 
-def _advice(seen: Look, place: list[str]) -> list[tuple[str, str]]:
-    snapshot = seen.snapshot
-    target = ["--", snapshot.name] if snapshot.name.startswith("-") else [snapshot.name]
-
-    def command(verb: str, *words: str) -> str:
-        return " ".join(map(_quote, ["recovery-evidence", verb, *place, *words]))
-
-    if snapshot.state not in HELD:
+def _advice(seen: Look, arguments: argparse.Namespace) -> list[tuple[str, str]]:
+    """Pairs of a condition and the command to run if it holds."""
+    snapshot, command = seen.snapshot, partial(command_line, arguments)
+    if snapshot.state in (OperationState.COMPLETED, OperationState.WITHDRAWN):
         return []
-    give_up = ("it should never run again", command("withdraw", *target))
+    withdraw = command("withdraw", "--revision", snapshot.revision, name=snapshot.name)
+    give_up = ("it should never run again", withdraw)
+    if snapshot.state is OperationState.READY:
+        return [give_up]
     if snapshot.attempt is None:
         return [give_up, ("no operation is missing from this restored journal", command("release"))]
+    looked_at = ("--attempt", str(snapshot.attempt.number), "--revision", snapshot.revision)
 
-    def finding(verb: str, *words: str) -> str:
-        assert snapshot.attempt is not None
-        looked_at = ("--attempt", str(snapshot.attempt.number), "--revision", snapshot.revision)
-        return command(verb, *looked_at, "--note", "what you checked", *words, *target)
+    def finding(condition: str, verb: str, *words: str) -> tuple[str, str]:
+        return condition, command(verb, *looked_at, "--note", condition, *words, name=snapshot.name)
 
     if snapshot.state is OperationState.RUNNING:
-        owner = f"pid {snapshot.pid} on {snapshot.host}"
+        owner = f"pid {snapshot.pid} on {inert(str(snapshot.host))}"
         gone = f"{owner} has exited, and nothing it started can still act"
-        advice = [(gone, finding("recover", "--kind", "process_exit", *FACT_FLAGS))]
+        advice = [finding(gone, "recover", "--kind", "process_exit", *FACT_FLAGS)]
         if seen.is_past_lease:
             advice.append(("every expired lease should end now", command("reconcile")))
         return [*advice, give_up]
-    advice = [("the effect happened", finding("resolve", "--committed"))]
+    advice = [finding("the effect happened", "resolve", "--committed")]
     if not seen.known_committed:
-        if snapshot.evidence and snapshot.evidence.recovery_complete:
-            advice.append(("it did not", finding("resolve", "--not-committed")))
-        else:
-            line = finding("resolve", "--not-committed", *FACT_FLAGS)
-            advice.append(("it did not, and you have confirmed the cleanup", line))
+        condition, words = "the effect did not happen and cannot any more", ["--not-committed"]
+        if not (snapshot.evidence and snapshot.evidence.recovery_complete):
+            condition += ", and the cleanup is confirmed"
+            words += FACT_FLAGS
+        advice.append(finding(condition, "resolve", *words))
     return [*advice, give_up]
-
-
-def _quote(word: str) -> str:
-    """For a POSIX shell. Control characters are spelt out, so the line survives being printed."""
-    if word.isprintable():
-        return shlex.quote(word)
-    return "$'" + "".join(f"\\x{byte:02x}" for byte in word.encode(errors="surrogateescape")) + "'"

@@ -23,6 +23,7 @@ class Look(NamedTuple):
     """The time since its last step."""
     is_past_lease: bool
     known_committed: bool
+    never_read_reference: bool
 
 
 def look(journal: Journal, name: str) -> Look:
@@ -47,6 +48,10 @@ def awaits_release(journal: Journal) -> bool:
     return journal._recorder.standing().awaits_release
 
 
+def withdraw_at(journal: Journal, name: str, revision: str | None) -> None:
+    journal.operation(name)._take(lambda record: machine.withdraw(record, name), revision)
+
+
 def move(journal: Journal, location: str, **options: Any) -> bool:
     """Move the journal into a new one. False if an earlier run has already done so."""
     # SQLite must never open one file under two hard links, as each would get a log of its own.
@@ -68,5 +73,6 @@ def _look(name: str, stored: Stored) -> Look:
         record.state is OperationState.RUNNING
         and lease is not None
         and stored.age_seconds >= lease,
-        machine.is_known_committed(record),
+        record.known_committed,
+        record.never_read_reference,
     )
