@@ -286,7 +286,9 @@ def test_show_names_expiry_and_failed_cleanup_and_shortens_a_long_receipt(journa
 
 def test_a_fact_left_out_is_false_and_resolve_without_any_keeps_the_record(journal, cli):
     Worker(operation := journal.operation("running"))
-    assert cli("recover", "running", *FINDING, "--kind", "timeout", status=1).startswith("quarantined\t")
+    assert cli("recover", "running", *FINDING, "--kind", "timeout", status=1).startswith(
+        "quarantined\t"
+    )
     assert "still held" in cli("resolve", "running", *FINDING, "--not-committed", status=1)
     assert (operation.state, operation.evidence.cleanup) == (QUARANTINED, NO_FACTS)
     assert "--resources-reclaimed" in cli("show", "running")
@@ -315,7 +317,9 @@ def test_show_prints_a_reference_only_if_it_may_have_been_sent(journal, cli):
     Worker(journal.operation("read"), marked=True, voidable=True).end(OSError())
     unread, read = (journal.operation(name).snapshot().reference for name in ("unread", "read"))
     assert "sent no reference" in cli("show", "unread")
-    assert unread not in cli("show", "unread") + cli("show", "unread", "--json") + cli("list", "--json")
+    assert unread not in cli("show", "unread") + cli("show", "unread", "--json") + cli(
+        "list", "--json"
+    )
     assert f"reference {read}" in cli("show", "read")
     assert json.loads(cli("show", "read", "--json"))["reference"] == read
 

@@ -45,7 +45,9 @@ def lose_the_answer(journal, **hooks):
     return charge, runs
 
 
-def test_a_resolve_that_gave_no_result_says_so_and_how_to_store_one(journal, cli, run, resolve_as_shown):
+def test_a_resolve_that_gave_no_result_says_so_and_how_to_store_one(
+    journal, cli, run, resolve_as_shown
+):
     charge, runs = lose_the_answer(journal)
     text = resolve_as_shown("charge-17")
     with pytest.raises(AlreadyCompletedError, match="`receipt`"):

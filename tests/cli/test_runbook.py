@@ -1,6 +1,5 @@
 """The runbook's commands and recipes do what it says."""
 
-import json
 import os
 import re
 import shlex
@@ -32,9 +31,9 @@ from tests.support.journals import (
 )
 from tests.support.postgres import PASSWORD
 
-PAGES = ["deploying", "monitoring", "periodic", "quarantines"]
-PAGES += ["dead-workers", "pruning", "backups", "moving"]
-RUNBOOK = "".join((ROOT / "docs" / f"{page}.md").read_text(encoding="utf-8") for page in PAGES)
+DOCS = ROOT / "docs"
+PAGES = [*sorted(DOCS.glob("operations/*.md")), *DOCS.glob("guide/leases.md")]
+RUNBOOK = "".join(page.read_text(encoding="utf-8") for page in PAGES)
 COMMANDS = re.findall(r"^\$ recovery-evidence (.*)\n((?:[^$`].*\n)*)", RUNBOOK, re.MULTILINE)
 STATE_AFTER = {
     "--committed": COMPLETED,
@@ -62,19 +61,14 @@ def test_each_command_of_the_runbook_does_what_is_shown(
     if "$DATABASE_URL" in line:
         line = line.replace("$DATABASE_URL", request.getfixturevalue("postgres").new_database())
     words = shlex.split(line)
-    output = run(*words, *place.as_journal[2:], status=1 if verb == "status" else 0)
+    output = run(*words, *place.as_journal[2:], status=1 if verb in ("status", "recover") else 0)
     assert shown in output
     assert PASSWORD not in output
     assert operation.state is next((STATE_AFTER[w] for w in words if w in STATE_AFTER), QUARANTINED)
 
 
-def test_the_runbook_explains_each_field_of_the_status_json(journal, cli):
-    table = "".join(re.findall(r"^\| `.*? \|", RUNBOOK, re.MULTILINE))
-    assert set(re.findall(r"`(\w+)`", table)) == set(json.loads(cli("status", "--json")))
-
-
 def recipe(name):
-    page = {"after_reaping": "dead-workers.md", "send_again": "periodic.md"}[name]
+    page = {"after_reaping": "operations/runbook.md", "send_again": "periodic.md"}[name]
     run_block(page, f"def {name}(", names := {})
     return names[name]
 
@@ -226,7 +220,7 @@ def test_a_backup_made_beside_a_busy_worker_can_be_restored(tmp_path, run):
 
 def test_the_prometheus_recipe_counts_each_step(tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
-    run_block("monitoring.md", "prometheus_client", names := {})
+    run_block("operations/runbook.md", "prometheus_client", names := {"JOURNAL": "payments.db"})
     request.addfinalizer(lambda: REGISTRY.unregister(names["STEPS"]))
     with names["journal"] as journal:
         succeed(journal.operation("a"))

@@ -11,7 +11,8 @@ from tests.support.redis_server import RedisServer
 
 rq = pytest.importorskip("rq")
 
-COMMON, *RECIPES = BLOCK.findall((ROOT / "docs" / "queues.md").read_text(encoding="utf-8"))
+PAGE = (ROOT / "docs" / "integrations" / "queues.md").read_text(encoding="utf-8")
+COMMON, *RECIPES = BLOCK.findall(PAGE.partition("## RQ, Dramatiq and arq")[2])
 
 # What the page leaves to its reader.
 READER = """
@@ -43,7 +44,7 @@ def stage(tmp_path, postgres):
 
 
 def write_recipe(stage, library, ways="WAYS", more=""):
-    """The page's first block and the library's, on the stage's journal, as the module `recipe`."""
+    """The section's first block and the library's, on the stage's journal, as the module `recipe`."""
     [block] = [each for each in RECIPES if f"import {library}" in each]
     address = f"REDIS_ADDRESS = {stage.redis.address}\n"
     text = READER.format(ways=ways) + address + COMMON + block + more

@@ -40,8 +40,8 @@ def provider():
 
 def load(service, *blocks):
     """The names of the first page's block, and then those of each `(page, text)`."""
-    names = {"URL": service.url, "__name__": "shop"}
-    for page, containing in [("engines.md", "def charge("), *blocks]:
+    names = {"URL": service.url, "JOURNAL": "payments.db", "__name__": "shop"}
+    for page, containing in [("integrations/queues.md", "def charge("), *blocks]:
         run_block(page, containing, names)
     return names
 
@@ -59,7 +59,7 @@ def test_the_celery_task_passes_check_http_with_crashes(provider):
     pytest.importorskip("celery.app.trace")  # or each fork would load it again
 
     def run(service):
-        task = load(service, ("celery.md", "task_class"))["charge_order"]
+        task = load(service, ("integrations/queues.md", "task_class"))["charge_order"]
         task.apply((service.name,)).get()
 
     report = testing.check_http(run, provider, crashes=True)

@@ -150,7 +150,7 @@ def test_msgspec_without_the_recipe_reads_an_invalid_record_as_safe():
 
 def test_the_manuals_msgspec_recipe_refuses_all_that_the_wire_does():
     names = {"wire": wire, "evidence": make_evidence()}
-    run_block("wire.md", "msgspec", names)
+    run_block("guide/json.md", "msgspec", names)
 
     def read(text):
         return msgspec.json.decode(f'{{"raw":{text}}}', type=names["Message"]).evidence

@@ -68,7 +68,8 @@ def _add_reading(add: _Add) -> None:
     parser = add("status", _status.run, text, statuses)
     text = "exit 1 if an operation has been ready, or running without a lease, for longer than this"
     _add_age(parser, "--unfinished-for", text)
-    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    text = "print one JSON object; its `closed` is null, or says why the journal refuses work"
+    parser.add_argument("--json", action="store_true", help=text)
 
     parser = add("list", _operator.list_operations, "list operations with their states")
     parser.add_argument("--state", choices=[state.value for state in OperationState])

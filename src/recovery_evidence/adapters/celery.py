@@ -32,6 +32,10 @@ def task_class(journal: Journal, on: On = Exception) -> type[Task]:
     by the task's own settings, if `on` agrees. Any other refusal, such as a quarantine, fails the
     task once. Errors that have nothing to do with the journal are left to Celery.
 
+    A task fails after 400 waits, of which a lease of any length is one. An eager task cannot wait,
+    and fails at once. A caller of `.get()` must have imported `recovery_evidence.recording`, to get
+    a refusal back with its type.
+
     Args:
         journal: The journal that gates the tasks' effects. A `DeferredJournal` is not opened here.
         on: Which safe failures are worth a retry: exception types, or a function that takes the

@@ -51,7 +51,7 @@ def interceptor(journal: Journal, on: On = Exception) -> Interceptor:
         >>> from temporalio.worker import Worker
         >>> from recovery_evidence.adapters.temporal import interceptor
         >>> from recovery_evidence.recording import DeferredJournal, open_journal
-        >>> journal = DeferredJournal(lambda: open_journal("payments.db"))
+        >>> journal = DeferredJournal(lambda: open_journal("/var/lib/shop/payments.db"))
         >>> options = {"task_queue": "shop", "interceptors": [interceptor(journal, on=OSError)]}
         >>> def make_worker(client, activities):
         ...     return Worker(client, activities=activities, **options)

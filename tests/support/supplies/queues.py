@@ -1,3 +1,1 @@
-from recovery_evidence.recording import MemoryJournal
-
-SUPPLIES = {"journal": lambda start: MemoryJournal()}
+SUPPLIES = {"JOURNAL": lambda start: "payments.db"}

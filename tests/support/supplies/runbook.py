@@ -1,0 +1,1 @@
+SUPPLIES = {"JOURNAL": lambda start: "payments.db"}

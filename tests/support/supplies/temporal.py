@@ -1,3 +1,0 @@
-from recovery_evidence.recording import MemoryJournal
-
-SUPPLIES = {"journal": lambda start: MemoryJournal()}
