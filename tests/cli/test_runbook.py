@@ -1,4 +1,4 @@
-"""The runbook's commands and recipes do what it says."""
+"""The manual's commands and recipes do what it says."""
 
 import os
 import re
@@ -32,9 +32,11 @@ from tests.support.journals import (
 from tests.support.postgres import PASSWORD
 
 DOCS = ROOT / "docs"
-PAGES = [*sorted(DOCS.glob("operations/*.md")), *DOCS.glob("guide/leases.md")]
-RUNBOOK = "".join(page.read_text(encoding="utf-8") for page in PAGES)
-COMMANDS = re.findall(r"^\$ recovery-evidence (.*)\n((?:[^$`].*\n)*)", RUNBOOK, re.MULTILINE)
+PAGES = {page: page.read_text(encoding="utf-8") for page in sorted(DOCS.rglob("*.md"))}
+RUNBOOK = "".join(PAGES.values())
+COMMANDS = re.findall(
+    r"^\$ recovery-evidence ((?!decide).*)\n((?:[^$`].*\n)*)", RUNBOOK, re.MULTILINE
+)
 STATE_AFTER = {
     "--committed": COMPLETED,
     "receipt": COMPLETED,
@@ -68,7 +70,7 @@ def test_each_command_of_the_runbook_does_what_is_shown(
 
 
 def recipe(name):
-    page = {"after_reaping": "operations/runbook.md", "send_again": "periodic.md"}[name]
+    [page] = [page for page, text in PAGES.items() if f"def {name}(" in text]
     run_block(page, f"def {name}(", names := {})
     return names[name]
 
@@ -187,7 +189,7 @@ def test_the_periodic_job_finishes_each_kind_by_its_own_hooks(journal, place, ca
 
 
 def test_the_query_lists_each_order_whose_charge_is_not_completed(postgres):
-    [query] = re.findall(r"```sql\n(.*?)```", RUNBOOK, re.DOTALL)
+    [query] = re.findall(r"```sql\n(SELECT orders.*?)```", RUNBOOK, re.DOTALL)
     url = postgres.new_database()
     with open_journal(url) as journal, psycopg.connect(url, autocommit=True) as database:
         database.execute("CREATE TABLE orders AS SELECT id FROM generate_series(1, 4) id")

@@ -44,7 +44,7 @@ def stage(tmp_path, postgres):
 
 
 def write_recipe(stage, library, ways="WAYS", more=""):
-    """The section's first block and the library's, on the stage's journal, as the module `recipe`."""
+    """The common block and the library's, on the stage's journal, as the module `recipe`."""
     [block] = [each for each in RECIPES if f"import {library}" in each]
     address = f"REDIS_ADDRESS = {stage.redis.address}\n"
     text = READER.format(ways=ways) + address + COMMON + block + more
