@@ -2,13 +2,12 @@
 
 Run `python -m tests.benchmarks.peers`. Each operation gets its own loopback server, which fails
 once and then works. Each way gets three tries, a wait between them, and the same timeout. Each SDK
-keeps its default retries, which are all that it has when unwatched.
+keeps its default retries, which are all that it has outside an attempt.
 """
 
 import logging
 import threading
 from contextlib import ExitStack, suppress
-from functools import partial
 from itertools import groupby, product
 
 import backoff
@@ -18,6 +17,7 @@ import stamina
 import tenacity
 from urllib3 import Retry
 
+from recovery_evidence.adapters import watched_clients
 from recovery_evidence.recording import MemoryJournal
 from tests.support.clients import Httpx, Requests
 from tests.support.fault_server import FaultServer, Proxy, client_tls
@@ -43,11 +43,11 @@ def with_tenacity(send, **options):
     tenacity.retry(stop=stop, wait=wait, reraise=True, **options)(send)()
 
 
-def ours(client, send, _):
-    journal, watcher = MemoryJournal(), client.watch()
+def ours(_, send, __):
+    journal = MemoryJournal()
 
     def attempt():
-        with journal.operation("order").attempt(watcher):
+        with journal.operation("order").attempt(watched_clients):
             send()
 
     with_tenacity(attempt, retry=tenacity.retry_if_exception(journal.retry_if()))
@@ -120,14 +120,21 @@ def run_one(make_client, way, method, fault):
 def run_sdk(name, fault, *, watched):
     with ExitStack() as stack:
         server = stack.enter_context(Provider(fault, tls=fault.startswith("TLS")))
-        sdk = stack.enter_context(SDKS[name](server.url, watched=watched, timeout=TIMEOUT))
+        sdk = stack.enter_context(SDKS[name](server.url, timeout=TIMEOUT))
         journal, completed = MemoryJournal(), False
         outage = threading.Timer(OUTAGE, server.open)
         stack.callback(outage.cancel)
         outage.start()
+
+        @journal.once("order", watched_clients)
+        def order() -> None:
+            sdk.call()
+
         with suppress(Exception):
-            retry = tenacity.retry_if_exception(journal.retry_if() if watched else lambda _: False)
-            with_tenacity(partial(sdk.call, journal.operation("order")), retry=retry)
+            if watched:
+                with_tenacity(order, retry=tenacity.retry_if_exception(journal.retry_if()))
+            else:
+                sdk.call()
             completed = True
         return completed, server.commits
 
@@ -141,7 +148,7 @@ def rows():
         names = list(names)
         for name in names:  # a first call loads modules, which would outlast the outage
             assert run_sdk(name, "refused", watched=True) == (True, 1)
-        for title, watched in ((f"{family}, as above", True), (f"{family}, unwatched", False)):
+        for title, watched in ((f"{family}, under `once`", True), (f"{family}, alone", False)):
             cases = product(names, (*UNSENT, *SENT))
             yield title, {case: run_sdk(*case, watched=watched) for case in cases}
 

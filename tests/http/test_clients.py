@@ -16,20 +16,20 @@ import httpx2
 import pytest
 import requests
 from requests.adapters import BaseAdapter, HTTPAdapter
-from urllib3 import PoolManager, ProxyManager, Retry
+from urllib3 import ProxyManager, Retry
 
+from recovery_evidence.adapters import watched_clients
 from recovery_evidence.adapters.httpx import watch as watch_httpx
 from recovery_evidence.recording import AttemptSealedError
 from tests.support.clients import Aiohttp, Httpx, Httpx2, Requests
-from tests.support.fault_server import HOST, Http2Server, Listener, Proxy, authority
+from tests.support.deliveries import deliver
+from tests.support.fault_server import HOST, Http2Server, Listener, Proxy, authority, client_tls
 from tests.support.journals import COMPLETED, QUARANTINED, READY
 
-each_method = pytest.mark.parametrize("method", ["POST", "PUT"])
 NOWHERE = "http://127.0.0.1/"  # only ever given to transports that open no socket
 
 
-@each_method
-def test_http2_marks_at_once_and_keeps_concurrent_streams_whole(journal, stack, method, library):
+def test_http2_keeps_concurrent_streams_whole(journal, stack, method, library):
     server = stack.enter_context(Http2Server())
     names = [f"{number}-{'fail' if number % 2 else 'fine'}" for number in range(40)]
 
@@ -48,21 +48,15 @@ def test_http2_marks_at_once_and_keeps_concurrent_streams_whole(journal, stack, 
     assert [journal.operation(name).state for name in names] == [COMPLETED, QUARANTINED] * 20
 
 
-@pytest.mark.parametrize(("fault", "commits"), [("refused", 0), ("commit, reset", 1)])
-def test_a_sync_client_that_may_speak_http2_marks_at_once(
-    operation, serve, fault, commits, library
+@pytest.mark.parametrize(("fault", "state"), [("refused", READY), ("commit, reset", QUARANTINED)])
+def test_a_client_that_may_speak_http2_is_marked_only_once_it_has_connected(
+    serve, fault, state, library
 ):
     server = serve(fault)
-    with (
-        library.Client(http2=True, trust_env=False) as client,
-        pytest.raises(library.TransportError),
-    ):
-        with operation.attempt(watch_httpx(client)):
-            client.post(server.url)
-    assert (operation.state, server.commits) == (QUARANTINED, commits)
+    with library.Client(http2=True, verify=client_tls()) as client:
+        assert deliver(lambda: client.post(server.url), watched_clients).state is state
 
 
-@each_method
 @pytest.mark.parametrize("transport", ["mock", "wsgi", "mounted", "asgi"])
 def test_transports_that_never_trace_mark_at_once(operation, transport, method, library):
     commits = []
@@ -90,14 +84,6 @@ def test_transports_that_never_trace_mark_at_once(operation, transport, method, 
         with library.Client(**options[transport]) as client, operation.attempt(watch_httpx(client)):
             client.request(method, NOWHERE)
     assert (commits, operation.state) == (["marked"], QUARANTINED)
-
-
-def test_httpx_marks_at_once_if_its_private_names_have_moved(operation, serve, httpx_client):
-    client = httpx_client()
-    del client.raw._transport._pool._http2
-    with suppress(AttributeError), operation.attempt(client.watch()):
-        client.send("POST", serve("refused").url)
-    assert operation.state is QUARANTINED
 
 
 @pytest.mark.parametrize(
@@ -164,13 +150,11 @@ def test_one_httpx_request_can_serve_every_attempt(operation, serve, httpx_clien
     assert (operation.state, server.commits) == (COMPLETED, 1)
 
 
-@pytest.mark.parametrize("at_once", [False, True])
 def test_a_thread_that_waited_for_the_pool_past_a_timeout_sends_nothing(
-    operation, serve, at_once, httpx_client
+    operation, serve, httpx_client
 ):
     client, server = httpx_client(one_connection=True), serve()
     watcher = client.watch(harmless=lambda request: request.method == "GET")
-    client.raw._transport._pool._http2 = at_once
     release, waiting = client.hold(f"{server.url}/hold"), threading.Event()
     client.raw.event_hooks["request"].insert(0, lambda _: waiting.set())
 
@@ -185,10 +169,9 @@ def test_a_thread_that_waited_for_the_pool_past_a_timeout_sends_nothing(
             await sending
 
     asyncio.run(main())
-    assert (operation.state, server.seen) == (QUARANTINED if at_once else READY, [("GET", "/hold")])
+    assert (operation.state, server.seen) == (READY, [("GET", "/hold")])
 
 
-@each_method
 def test_an_httpx_transport_that_resends_is_stopped(operation, serve, method, library):
     class Resending(library.HTTPTransport):
         def handle_request(self, request):
@@ -199,14 +182,13 @@ def test_an_httpx_transport_that_resends_is_stopped(operation, serve, method, li
     server = serve("commit, reset")
     with (
         library.Client(transport=Resending()) as client,
-        pytest.raises(AttemptSealedError, match="again"),
+        pytest.raises(AttemptSealedError),
     ):
         with operation.attempt(watch_httpx(client)):
             client.request(method, server.url)
     assert (operation.state, server.commits) == (QUARANTINED, 1)
 
 
-@each_method
 def test_httpx_connect_retries_are_safe_and_stay_on(operation, serve, method, library):
     server = serve("commit, reset")
     with library.Client(transport=library.HTTPTransport(retries=3)) as client:
@@ -215,21 +197,14 @@ def test_httpx_connect_retries_are_safe_and_stay_on(operation, serve, method, li
     assert (operation.state, server.commits) == (QUARANTINED, 1)
 
 
-@pytest.mark.parametrize("retries", [3, Retry(total=None, connect=3)])
-def test_requests_refuses_max_retries_whenever_they_are_set(operation, serve, stack, retries):
-    client, server = stack.enter_context(Requests()), serve("commit, reset")
-    refused = pytest.raises(ValueError, match="max_retries=0")
+@pytest.mark.parametrize("proxied", [False, True])
+@pytest.mark.parametrize("fault", ["commit, reset", "commit, 502"])
+def test_requests_max_retries_resend_nothing_that_may_have_acted(serve, stack, run, fault, proxied):
+    proxy = stack.enter_context(Proxy()).open().url if proxied else None
+    client, server = stack.enter_context(Requests(proxy=proxy)), serve(fault)
+    retries = Retry(total=3, allowed_methods=None, status_forcelist=[502])
     client.raw.mount("http://", HTTPAdapter(max_retries=retries))
-    with refused:
-        client.watch()
-    client.raw.mount("http://", HTTPAdapter())
-    watcher = client.watch()
-    with refused, operation.attempt(watcher):
-        client.raw.get_adapter(server.url).max_retries = Retry.from_int(retries)
-        client.send("PUT", server.url)
-    with refused, operation.attempt(watcher):
-        pytest.fail("the block ran")
-    assert server.seen == []
+    assert (run(lambda: client.send("POST", server.url)).state, server.commits) == (QUARANTINED, 1)
 
 
 def test_an_adapter_mounted_later_is_watched_and_other_sessions_may_share_it(
@@ -243,24 +218,6 @@ def test_an_adapter_mounted_later_is_watched_and_other_sessions_may_share_it(
     other.raw.mount("http://", adapter)
     other.send("POST", server.url)
     assert (operation.state, server.commits) == (QUARANTINED, 2)
-
-
-def test_ctrl_c_while_old_connections_are_dropped_leaves_none_unseen(
-    operation, serve, stack, monkeypatch
-):
-    def interrupt(manager):
-        raise KeyboardInterrupt
-
-    client, server = stack.enter_context(Requests()), serve("commit, reset")
-    client.send("GET", f"{server.url}/health", b"")
-    watcher = client.watch()
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(PoolManager, "clear", interrupt)
-        with operation.attempt(watcher):
-            client.send("POST", server.url)
-    with pytest.raises(requests.ConnectionError), operation.attempt(watcher):
-        client.send("POST", server.url)
-    assert (operation.state, server.commits) == (QUARANTINED, 1)
 
 
 @pytest.mark.parametrize("base", [BaseAdapter, HTTPAdapter])
@@ -279,23 +236,14 @@ def test_a_requests_adapter_with_its_own_send_marks_at_once(operation, stack, ba
     assert operation.state is QUARANTINED
 
 
-def test_unwatched_aiohttp_really_resends_a_put(serve, stack):
-    """If this stops holding, the adapter need no longer touch `_retry_connection`."""
+def test_outside_an_attempt_aiohttp_still_resends_a_put(serve, stack):
+    deliver(int)
     client, server = stack.enter_context(Aiohttp()), serve("commit, reset")
     client.send("GET", server.url, b"")
     client.send("PUT", server.url)
     assert server.commits == 2
 
 
-@pytest.mark.parametrize("private", ["_retry_connection", "_middlewares"])
-def test_aiohttp_is_refused_if_its_private_names_have_moved(stack, monkeypatch, private):
-    client = stack.enter_context(Aiohttp())
-    monkeypatch.delattr(client.raw, private)
-    with pytest.raises(RuntimeError, match=private):
-        client.watch()
-
-
-@each_method
 @pytest.mark.parametrize("fault", ["commit, reset", "commit, 502"])
 @pytest.mark.parametrize("given_to", ["session", "call"])
 def test_an_aiohttp_middleware_that_resends_is_stopped(
@@ -309,7 +257,7 @@ def test_an_aiohttp_middleware_that_resends_is_stopped(
 
     options = {given_to: {"middlewares": [resend]}}
     client, server = stack.enter_context(Aiohttp(**options.get("session", {}))), serve(fault)
-    with pytest.raises(AttemptSealedError, match="again"), operation.attempt(client.watch()):
+    with pytest.raises(AttemptSealedError), operation.attempt(client.watch()):
         client.run(client.asend(method, server.url, **options.get("call", {})))
     assert (operation.state, server.commits) == (QUARANTINED, 1)
 
@@ -351,15 +299,17 @@ def test_an_aiohttp_call_with_its_own_middlewares_still_marks(operation, serve, 
     assert (operation.state, server.commits) == (QUARANTINED, 1)
 
 
-@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy, pickle.dumps])
-def test_a_watched_session_makes_no_unwatched_copy(stack, duplicate):
-    client = stack.enter_context(Requests())
-    client.watch()
-    with pytest.raises(TypeError, match="would not mark"):
-        duplicate(client.raw)
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy])
+def test_a_copy_of_a_watched_session_is_seen_too(serve, stack, duplicate):
+    client, server = stack.enter_context(Requests()), serve("commit, reset")
+    watcher, twin = client.watch(), duplicate(client.raw)
+    assert (deliver(lambda: twin.post(server.url), watcher).state, server.commits) == (
+        QUARANTINED,
+        1,
+    )
 
 
-def test_an_adapter_that_makes_its_own_proxy_pools_marks_at_once(operation, serve, stack):
+def test_an_adapter_that_makes_its_own_proxy_pools_is_seen(operation, serve, stack):
     class Fresh(HTTPAdapter):
         def proxy_manager_for(self, proxy, **options):
             return stack.enter_context(ProxyManager(proxy))
@@ -372,9 +322,7 @@ def test_an_adapter_that_makes_its_own_proxy_pools_marks_at_once(operation, serv
     assert (operation.state, server.commits) == (QUARANTINED, 1)
 
 
-def test_retries_inside_a_wrapping_adapter_are_refused_or_at_least_not_refuted(
-    operation, serve, stack
-):
+def test_retries_inside_a_wrapping_adapter_are_refused(operation, serve, stack):
     inner = stack.enter_context(closing(HTTPAdapter(max_retries=3)))
 
     class Wrapping(BaseAdapter):
@@ -383,12 +331,10 @@ def test_retries_inside_a_wrapping_adapter_are_refused_or_at_least_not_refuted(
     client, adapter = stack.enter_context(Requests()), Wrapping()
     client.raw.mount("http://", adapter)
     watcher = client.watch(not_processed=lambda response: response.status_code == 429)
-    with pytest.raises(requests.HTTPError), operation.attempt(watcher):
-        client.send("PUT", serve("commit, reset", "429").url)
-    assert operation.state is QUARANTINED
-    adapter.inner = inner
-    with pytest.raises(ValueError, match="max_retries=0"):
-        client.send("PUT", NOWHERE)
+    server = serve("commit, reset", "429")
+    with pytest.raises(AttemptSealedError), operation.attempt(watcher):
+        client.send("PUT", server.url)
+    assert (operation.state, len(server.seen)) == (QUARANTINED, 1)
 
 
 @pytest.mark.parametrize(("version", "state"), [("TLSv1_2", READY), ("TLSv1_3", QUARANTINED)])

@@ -6,7 +6,6 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 
 import pytest
 
@@ -25,15 +24,10 @@ def is_health_check(request):
     return str(request.url).endswith(("/health", "/hold"))
 
 
-@pytest.fixture(params=["POST", "PUT"])
-def method(request):
-    return request.param
-
-
 @pytest.fixture
-def make_journal(method, path):
+def journal(method, path):
     """The stores have a suite of their own, so each method needs only one."""
-    return MemoryJournal if method == "PUT" else partial(SqliteJournal, path)
+    return MemoryJournal() if method == "PUT" else SqliteJournal(path)
 
 
 @pytest.fixture
@@ -52,7 +46,7 @@ def drill(journal, operation, method):
             attempt()
         client.timeout = PATIENT_SECONDS
         evidence = operation.evidence
-        assert not any(secret in wire.dumps(evidence) for secret in ("s3cret", "127.0.0.1"))
+        assert not any(secret in wire.dumps(evidence) for secret in ("s3cret", "/charge"))
         assert journal.retry_if()(caught.value) is retried
         heal()
         if retried:

@@ -14,66 +14,9 @@ from recovery_evidence.recording import (
     Found,
     MemoryJournal,
     QuarantinedError,
-    manual,
     require_attempt,
 )
-from tests.support.clients import status_of
 from tests.support.journals import COMPLETED, QUARANTINED, READY
-
-
-@pytest.fixture
-def journal():
-    return MemoryJournal()
-
-
-def swallowing(client, server, method="POST", tries=1):
-    def charge() -> str:
-        for _ in range(tries):
-            with suppress(client.errors):
-                client.send(method, server.url)
-                return "charged"
-        return "try later"
-
-    return charge
-
-
-def told_to_raise(caplog):
-    return sum("raise instead" in message for message in caplog.messages)
-
-
-@pytest.mark.parametrize(
-    ("fault", "warnings"),
-    [
-        ("refused", 1),
-        ("429", 1),
-        ("503", 1),
-        ("commit, reset", 1),
-        ("commit, 200", 0),
-        ("402", 0),
-        ("409", 0),
-    ],
-)
-def test_a_once_function_that_returns_is_told_to_raise_unless_a_write_succeeded_or_was_declined(
-    client, serve, journal, caplog, fault, warnings
-):
-    watcher = client.watch(not_processed=lambda response: status_of(response) in (402, 429))
-    journal.once(lambda: "charge", watcher)(swallowing(client, serve(fault)))()
-    assert (journal.operation("charge").state, told_to_raise(caplog)) == (COMPLETED, warnings)
-
-
-@pytest.mark.parametrize("reason", ["a later success", "only reads", "another watcher", "no once"])
-def test_a_swallowed_failure_gets_no_warning_where_the_return_may_be_right(
-    client, serve, journal, caplog, reason
-):
-    server = serve("429" if reason == "a later success" else "refused")
-    watchers = [client.watch()] + [manual] * (reason == "another watcher")
-    charge = swallowing(client, server, "GET" if reason == "only reads" else "POST", tries=2)
-    if reason == "no once":
-        with journal.operation("charge").attempt(*watchers):
-            charge()
-    else:
-        journal.once(lambda: "charge", *watchers)(charge)()
-    assert caplog.messages == []
 
 
 def test_find_and_void_may_use_the_watched_client_and_mark_nothing(client, serve, journal):

@@ -1,9 +1,8 @@
 """Code between our hook and the wire may cost a retry, and must never make a wrong "safe"."""
 
-import http.client
 import importlib
 import pickle
-from contextlib import closing, suppress
+from contextlib import suppress
 
 import aiohttp
 import httpx
@@ -18,10 +17,20 @@ from opentelemetry.instrumentation.requests import RequestsInstrumentor
 from opentelemetry.instrumentation.urllib3 import URLLib3Instrumentor
 from requests.adapters import HTTPAdapter
 
+from recovery_evidence.adapters import watched_clients
 from recovery_evidence.adapters.httpx import watch
-from recovery_evidence.recording import AttemptSealedError, MemoryJournal
+from recovery_evidence.recording import AttemptSealedError, NotDoneError
 from tests.support import python
-from tests.support.clients import CLIENTS, Aiohttp, Httpx, Requests, is_429, status_of
+from tests.support.clients import (
+    CLIENTS,
+    Aiohttp,
+    Httpx,
+    Requests,
+    is_429,
+    status_of,
+    through_http_client,
+)
+from tests.support.deliveries import DONE, REFUSED, in_a_block
 from tests.support.journals import COMPLETED, QUARANTINED, READY
 
 # A fault, the state that it must leave, and the commits.
@@ -32,21 +41,13 @@ AS_WITHOUT_INSTRUMENTS = [
 ]
 
 
-@pytest.fixture
-def journal():
-    return MemoryJournal()
-
-
-def state_after(operation, client, url, method="POST"):
-    with pytest.raises(client.errors), operation.attempt(client.watch(not_processed=is_429)):
+def state_after(operation, client, url, method="POST", error=None):
+    with (
+        pytest.raises(error or client.errors),
+        operation.attempt(client.watch(not_processed=is_429)),
+    ):
         client.send(method, url)
     return operation.state
-
-
-def send_unseen(server):
-    with closing(http.client.HTTPConnection("127.0.0.1", server.port)) as connection:
-        connection.request("POST", "/unseen")
-        connection.getresponse().read()
 
 
 @pytest.mark.parametrize("harmless", [False, True])
@@ -72,18 +73,6 @@ def test_the_final_response_after_early_hints_reaches_the_caller(client, serve, 
     with operation.attempt(client.watch(not_processed=lambda r: bool(seen.append(status_of(r))))):
         client.send("POST", server.url)
     assert (seen, operation.state) == ([200], COMPLETED)
-
-
-def test_an_interim_response_on_a_connection_that_we_cannot_hook_is_an_error(serve, journal, stack):
-    class Manager(urllib3.PoolManager):
-        pass
-
-    client, server = stack.enter_context(Requests()), serve("103, then 429")
-    client.raw.adapters["http://"].poolmanager = Manager()
-    assert state_after(journal.operation("first"), client, server.url) is QUARANTINED
-    with journal.operation("second").attempt(client.watch(not_processed=is_429)):
-        client.send("POST", server.url)
-    assert server.commits == 1
 
 
 @pytest.fixture
@@ -201,7 +190,7 @@ def test_a_wrapper_that_sends_in_the_clients_place_is_never_safe_to_retry(
     client, server = stack.enter_context(CLIENTS[name]()), serve("commit, 200", "429")
 
     def wrapper(wrapped, instance, arguments, options):
-        send_unseen(server)
+        through_http_client(server.url)
         if then == "raises":
             raise ZeroDivisionError
         return wrapped(*arguments, **options)
@@ -216,7 +205,7 @@ def test_a_wrapper_that_sends_in_the_clients_place_is_never_safe_to_retry(
 
 
 @pytest.mark.parametrize("middlewares", [None, ()])
-def test_an_aiohttp_request_class_that_skips_the_trace_is_marked_at_once(
+def test_an_aiohttp_request_class_that_skips_the_trace_is_seen(
     serve, operation, stack, middlewares
 ):
     class Untraced(aiohttp.ClientRequest):
@@ -231,15 +220,15 @@ def test_an_aiohttp_request_class_that_skips_the_trace_is_marked_at_once(
     assert (operation.state, server.commits) == (QUARANTINED, 1)
 
 
-def test_a_429_after_httpx_aiohttps_unseen_resend_refutes_nothing(
+def test_the_resend_of_a_transport_that_is_built_on_aiohttp_is_stopped(
     async_httpx_client, library, serve, operation
 ):
     client, server = async_httpx_client, serve("commit, reset", "429")
     package = "httpx_aiohttp" if library is httpx else "httpx_aiohttp.httpx2"
     client.raw._transport = importlib.import_module(package).AiohttpTransport()
     client.send("GET", server.url, b"")
-    assert state_after(operation, client, server.url, "PUT") is QUARANTINED
-    assert (server.commits, len(server.seen)) == (1, 3)
+    assert state_after(operation, client, server.url, "PUT", Exception) is QUARANTINED
+    assert (server.commits, len(server.seen)) == (1, 2)
 
 
 def test_a_repeat_is_refused_over_a_transport_that_never_traces(
@@ -275,7 +264,8 @@ def test_a_connection_class_that_resends_refutes_nothing(serve, operation, stack
     )
     adapter.poolmanager.pool_classes_by_scheme = {"http": Pool}
     client.raw.mount("http://", adapter)
-    assert (state_after(operation, client, server.url), server.commits) == (QUARANTINED, 1)
+    assert state_after(operation, client, server.url, error=Exception) is QUARANTINED
+    assert server.commits == 1
 
 
 @pytest.mark.parametrize("mock", ["MockTransport", "respx", "responses"])
@@ -288,27 +278,6 @@ def test_a_mock_that_sends_nothing_may_refute(serve, operation, stack, mock):
     else:
         stack.enter_context(responses.RequestsMock()).post(server.url, status=429)
     assert (state_after(operation, client, server.url), server.seen) == (READY, [])
-
-
-def test_a_client_with_a_copy_of_our_hook_is_never_safe(library, httpx_client, serve, operation):
-    client, server = httpx_client(), serve()
-    watcher = client.watch()
-
-    def handler(request):
-        send_unseen(server)
-        raise library.ReadError("reset")
-
-    transport = library.MockTransport(handler)
-    with library.Client(transport=transport, event_hooks=client.raw.event_hooks) as other:
-        with pytest.raises(library.ReadError), operation.attempt(watcher):
-            other.post(server.url)
-    assert (operation.state, server.commits) == (QUARANTINED, 1)
-
-
-def test_httpx_is_refused_if_we_cannot_see_its_failures(httpx_client, library, monkeypatch):
-    monkeypatch.delattr(library.Client, "_send_single_request")
-    with pytest.raises(RuntimeError, match="_send_single_request"):
-        httpx_client().watch()
 
 
 def test_a_watched_clients_response_keeps_its_type_and_behaviour(library, serve, operation):
@@ -332,9 +301,43 @@ def test_a_broken_aiohttp_body_is_seen_however_it_is_read(serve, operation, stac
             async for _ in ways.get(way, content):
                 pass
 
-    with operation.attempt(client.watch(repeatable=lambda _: False)):
+    with pytest.raises(NotDoneError), operation.attempt(client.watch()):
         with pytest.raises(aiohttp.ClientError):
             client.run(read())
         with pytest.raises(AttemptSealedError):
             client.run(read())
     assert server.commits == 1
+
+
+@pytest.mark.parametrize(("status", "ending"), [(200, DONE), (502, REFUSED)])
+@pytest.mark.parametrize("mock", ["respx", "responses"])
+def test_a_mocked_write_counts_as_sent(stack, mock, status, ending):
+    client, url = (
+        stack.enter_context(Requests() if mock == "responses" else Httpx()),
+        "http://127.0.0.1/",
+    )
+    if mock == "respx":
+        stack.enter_context(respx.mock()).post(url).respond(status)
+    else:
+        stack.enter_context(responses.RequestsMock()).post(url, status=status)
+
+    def work():
+        if client.swallow("POST", url):
+            client.send("POST", url)
+
+    assert in_a_block(work, watched_clients) == ending
+
+
+def test_a_harmless_request_stays_so_in_a_transport_that_is_built_on_another_library(
+    serve, operation
+):
+    def forward(request):
+        urllib3.request(request.method, str(request.url), retries=False)
+
+    client = httpx.Client(transport=httpx.MockTransport(forward))
+    with (
+        pytest.raises(urllib3.exceptions.HTTPError),
+        operation.attempt(watch(client, harmless=lambda _: True)),
+    ):
+        client.post(serve("reset").url)
+    assert operation.state is READY

@@ -3,7 +3,7 @@
 import contextvars
 import pickle
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 
 import pytest
 import trio
@@ -48,12 +48,6 @@ def test_harmless_is_asked_at_every_hop(client, serve, operation):
     assert operation.state is QUARANTINED
 
 
-def test_without_not_processed_a_429_quarantines(client, serve, operation):
-    with pytest.raises(client.errors), operation.attempt(client.watch()):
-        client.send("POST", serve("429").url)
-    assert operation.state is QUARANTINED
-
-
 @pytest.mark.parametrize(
     ("hook", "commits", "state"), [("harmless", 0, READY), ("not_processed", 1, QUARANTINED)]
 )
@@ -86,24 +80,6 @@ def test_watch_twice_gives_the_same_watcher_and_refuses_other_hooks(client, serv
     with operation.attempt(watcher, watcher):
         client.send("POST", server.url)
     assert (server.commits, operation.state) == (1, COMPLETED)
-
-
-def test_an_attempt_cannot_start_after_the_watchers_hook_was_removed(client, serve, operation):
-    watcher = client.watch()
-    client.remove_hook()
-    with pytest.raises(RuntimeError, match="hook was removed"), operation.attempt(watcher):
-        pytest.fail("the block ran")
-    with operation.attempt(client.watch()):
-        client.send("POST", serve().url)
-    assert operation.state is COMPLETED
-
-
-def test_removing_the_watchers_hook_during_an_attempt_counts_as_a_mark(client, serve, operation):
-    server = serve("commit, reset")
-    with pytest.raises(client.errors), operation.attempt(client.watch(), manual):
-        client.remove_hook()
-        client.send("POST", server.url)
-    assert (server.commits, operation.state) == (1, QUARANTINED)
 
 
 def test_watch_raises_type_error_for_a_wrong_client_or_hook(client):
@@ -155,33 +131,6 @@ def test_a_request_from_another_trio_task_is_a_resource_not_reclaimed(library, s
 
     trio.run(main)
     assert (operation.evidence.effect, operation.evidence.cleanup) == (MAYBE, LEAKY)
-
-
-def test_a_block_whose_clients_saw_no_request_gets_one_warning(
-    make_client, serve, operation, caplog
-):
-    with operation.attempt(make_client().watch(), make_client().watch()):
-        make_client().send("POST", serve().url)
-    (warning,) = caplog.messages
-    assert "saw no request" in warning
-    assert operation.name in warning
-    assert operation.state is READY
-
-
-@pytest.mark.parametrize("reason", ["harmless", "inner", "marked", "other watcher", "raised"])
-def test_a_block_without_a_marked_request_gets_no_warning_where_that_has_a_reason(
-    client, serve, journal, caplog, reason
-):
-    watchers = [client.watch(harmless=lambda _: True)] + [manual] * (reason == "other watcher")
-    inner = journal.operation("inner").attempt(manual) if reason == "inner" else nullcontext()
-    with suppress(OSError), journal.operation("outer").attempt(*watchers) as attempt, inner:
-        if reason in ("harmless", "inner"):
-            client.send("GET", serve().url, b"")
-        elif reason == "marked":
-            attempt.begin_effect().refute()
-        elif reason == "raised":
-            raise OSError
-    assert caplog.messages == []
 
 
 def test_what_watch_returns_has_a_public_name(client):

@@ -3,6 +3,7 @@ from contextlib import ExitStack
 import pytest
 
 from recovery_evidence.recording import MemoryJournal
+from tests.support.deliveries import any_way
 from tests.support.sdks import back_off, offline
 
 
@@ -21,3 +22,8 @@ def journal():
 def stack():
     with ExitStack() as stack:
         yield stack
+
+
+@pytest.fixture
+def run(request):
+    return any_way(request.node.name)

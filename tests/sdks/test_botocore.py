@@ -1,8 +1,8 @@
 """The botocore adapter, with real boto3 clients. The provider's count is the truth."""
 
-import contextvars
 import io
 import itertools
+import socket
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from operator import methodcaller
@@ -14,8 +14,9 @@ import pytest
 from recovery_evidence import InterruptionKind
 from recovery_evidence.adapters import HttpWatcher, watched_clients
 from recovery_evidence.adapters.botocore import watch
-from recovery_evidence.recording import AttemptSealedError, Found
+from recovery_evidence.recording import AttemptSealedError, Found, NotDoneError
 from tests.support import python
+from tests.support.deliveries import DONE, deliver, rotate
 from tests.support.fault_server import Proxy
 from tests.support.journals import COMPLETED, QUARANTINED, READY
 from tests.support.providers import JSON, Provider, aws_error, reply, s3_error
@@ -24,6 +25,11 @@ from tests.support.sdks import AWS_CALLS, aws_client, aws_session
 MODES = ["legacy", "standard", "adaptive"]
 send = AWS_CALLS["sqs"]
 ITEM = {"TableName": "orders", "Key": {"id": {"N": "17"}}}
+
+
+@pytest.fixture
+def mode(request):
+    return rotate(MODES, request.node.name)
 
 
 @pytest.fixture
@@ -61,7 +67,6 @@ ROUTES = pytest.mark.parametrize(
 
 
 @ROUTES
-@pytest.mark.parametrize("mode", MODES)
 def test_an_aws_call_whose_connection_is_refused_is_retried(connect, operation, mode, route):
     server, client = connect("refused", mode=mode, **route)
     watcher = watch(client)
@@ -77,14 +82,13 @@ def test_an_aws_call_whose_connection_is_refused_is_retried(connect, operation, 
 
 
 @ROUTES
-@pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("fault", ["reset", "502"])
 def test_an_aws_call_that_was_sent_is_never_retried(connect, operation, mode, route, fault):
     server, client = connect(f"commit, {fault}", mode=mode, **route)
     assert run(operation, watch(client), send, client) == "AttemptSealedError"
     assert (len(server.heads), server.commits, operation.state) == (1, 1, QUARANTINED)
-    first = operation.evidence.causes[0].name
-    assert "502" in first if fault == "502" else "ConnectionError" in first or "Closed" in first
+    [request] = [cause.message for cause in operation.evidence.causes if cause.name == "Request"]
+    assert (request.startswith("POST 127.0.0.1"), "502" in request) == (True, fault == "502")
 
 
 def test_an_aws_call_on_a_connection_pooled_before_watch_is_still_marked(connect, operation):
@@ -144,17 +148,22 @@ def test_a_retry_that_is_signed_into_another_url_is_still_a_repeat(connect, oper
     assert (error, server.commits) == ("AttemptSealedError", 1)
 
 
-def test_other_aws_calls_still_go_after_one_is_in_doubt(connect, operation):
+@pytest.mark.parametrize(("stops", "commits"), [(True, 1), (False, 3)])
+def test_other_aws_calls_go_after_a_doubt_only_without_stop_on_doubt(
+    connect, operation, stops, commits
+):
     server, client = connect("commit, reset", service="dynamodb")
-    with operation.attempt(watch(client)):
-        with pytest.raises(AttemptSealedError) as refusal:
+    with (
+        suppress(AttemptSealedError, NotDoneError),
+        operation.attempt(watch(client, stop_on_doubt=stops)),
+    ):
+        with pytest.raises(AttemptSealedError):
             client.delete_item(**ITEM)
         client.get_item(**ITEM)  # the same URL and body
         client.delete_item(**ITEM | {"TableName": "others"})
-    assert (refusal.value.operation, server.commits) == (operation.name, 3)
+    assert (server.commits, operation.state) == (commits, QUARANTINED)
 
 
-@pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("tls", [False, True])  # over TLS the body is chunked, with a trailer
 def test_an_upload_that_expects_100_continue_is_sent_once(connect, operation, mode, tls):
     server, client = connect("commit, reset", service="s3", mode=mode, tls=tls)
@@ -225,7 +234,7 @@ def test_a_resend_with_the_same_idempotency_token_goes_and_one_with_a_new_token_
 def test_a_token_that_is_also_another_parameters_value_makes_no_repeat(stack, operation):
     server = stack.enter_context(Provider("commit, reset"))
     client = aws_client(stack, "dynamodb", server.url, retries={"total_max_attempts": 1})
-    with operation.attempt(watch(client)):
+    with pytest.raises(NotDoneError), operation.attempt(watch(client, stop_on_doubt=False)):
         for order in ("order-17", "order-18"):
             items = [{"Delete": {"TableName": "orders", "Key": {"id": {"S": order}}}}]
             with suppress(botocore.exceptions.HTTPClientError):
@@ -246,7 +255,6 @@ def test_a_botocore_timeout_has_the_kind_timeout(stack, operation):
     assert operation.evidence.kind is InterruptionKind.TIMEOUT
 
 
-@pytest.mark.parametrize("mode", MODES)
 def test_a_refused_mark_sends_nothing_and_is_neither_wrapped_nor_retried(connect, operation, mode):
     server, client = connect(mode=mode)
     tries = []
@@ -266,13 +274,13 @@ def test_threads_share_a_client_and_each_marks_its_own_attempt(connect, journal)
 
 
 @pytest.mark.parametrize("where", ["before-call", "before-send", "session", "send"])
-def test_code_that_may_send_in_botocores_place_is_marked_first(connect, stack, operation, where):
-    server, client = connect(aws_error(400, "Throttled", commits=True))
-    other = aws_client(stack, "sqs", server.url)
+def test_code_that_may_send_in_botocores_place_is_marked_first(connect, operation, where):
+    server, client = connect()
 
     def send_unseen(*_, **__):
-        with suppress(Exception):
-            contextvars.Context().run(send, other)
+        with socket.create_connection(server.socket.getsockname()) as connection:
+            connection.sendall(b"POST / HTTP/1.1\r\n\r\n")
+            connection.recv(1)
         raise OSError
 
     watcher = watch(client)
@@ -321,29 +329,19 @@ def test_a_managed_upload_marks_at_once_only_where_it_may_bypass_botocore(
     assert operation.state is (QUARANTINED if has_crt else READY)
 
 
-def test_a_managed_uploads_own_threads_send_nothing(connect, operation):
+def test_a_managed_uploads_own_threads_belong_to_the_attempt(connect, operation):
     server, client = connect(service="s3")
     error = run(operation, watch(client), client.upload_fileobj, io.BytesIO(b"17"), "orders", "17")
-    assert (error, server.heads) == ("AttemptSealedError", [])
+    assert (error, server.commits, operation.state) == (None, 1, COMPLETED)
 
 
-@pytest.mark.parametrize(("setting", "commits"), [("max_attempts", 2), ("total_max_attempts", 1)])
-def test_only_one_setting_stops_an_unwatched_clients_resend(stack, setting, commits):
-    server = stack.enter_context(Provider("commit, reset"))
-    with suppress(Exception):
-        send(aws_client(stack, "sqs", server.url, retries={setting: 1}))
-    assert server.commits == commits
-
-
-def test_watching_again_gives_the_same_watcher_and_a_removed_hook_is_noticed(connect, operation):
+def test_watching_again_gives_the_same_watcher(connect):
     _, client = connect()
     watcher = watch(client)
     assert isinstance(watcher, HttpWatcher)
     assert watch(client) is watcher
     with pytest.raises(ValueError, match="other hooks"):
         watch(client, repeatable=bool)
-    del client._endpoint._do_get_response
-    assert run(operation, watcher, send, client) == "RuntimeError"
 
 
 def test_watch_refuses_a_boto3_resource_or_async_client_and_names_its_package(connect, monkeypatch):
@@ -402,48 +400,21 @@ def test_plain_opentelemetry_and_sentry_keep_the_safe_retries():
     assert result.stdout.splitlines() == ["0 READY", "1 QUARANTINED", "0 READY"] * 2, result.stderr
 
 
-@pytest.mark.parametrize("fault", ["reset", "502", "truncated body"])
-@pytest.mark.parametrize(("is_watched", "state"), [(False, QUARANTINED), (True, READY)])
-def test_watched_clients_doubts_a_failed_aws_write_only_if_its_client_is_unwatched(
-    connect, operation, fault, is_watched, state
-):
-    _, client = connect(*[fault] * 3, service="lambda")
-    _, other = connect()
-    watch(client if is_watched else other, harmless=lambda _: True)
-    assert run(operation, watched_clients, AWS_CALLS["lambda"], client) is not None
-    assert operation.state is state
+@pytest.mark.parametrize(
+    ("code", "ending"),
+    [
+        ("ThrottlingException", (QUARANTINED, NotDoneError)),
+        ("ConditionalCheckFailedException", DONE),
+    ],
+)
+def test_swallowed_throttling_is_not_done_though_its_status_is_a_declines(connect, code, ending):
+    _, client = connect(*[aws_error(400, code)] * 3)
 
-
-def test_a_once_function_that_swallows_aws_throttling_is_told_to_raise(connect, journal, caplog):
-    _, client = connect(*[aws_error(400, "ThrottlingException")] * 3)
-
-    @journal.once(lambda: "ship", watch(client))
-    def ship() -> None:
+    def ship():
         with suppress(botocore.exceptions.ClientError):
             send(client)
 
-    ship()
-    assert "raise instead" in caplog.text
-
-
-def test_a_stubbed_call_under_once_gets_no_warning(connect, journal, caplog):
-    from botocore.stub import Stubber
-
-    _, client = connect()
-    with Stubber(client) as stubber:
-        stubber.add_response("send_message", {})
-        journal.once(lambda: "ship", watch(client))(lambda: bool(send(client)))()
-    assert "raise instead" not in caplog.text
-
-
-def test_stop_on_doubt_refuses_another_aws_call_after_one_is_in_doubt(connect, operation):
-    server, client = connect("commit, reset")
-    with pytest.raises(AttemptSealedError, match="stop_on_doubt"):
-        with operation.attempt(watch(client, stop_on_doubt=True)):
-            with suppress(AttemptSealedError):
-                send(client)
-            client.send_message(QueueUrl="orders", MessageBody="18")
-    assert server.commits == 1
+    assert deliver(ship, watched_clients) == ending
 
 
 def test_a_loop_cannot_send_an_aws_write_again_after_a_303(connect, operation):

@@ -1,5 +1,6 @@
 """The manual's recipes, exactly as written, against faults. The server's count is the truth."""
 
+import json
 import select
 import socket
 from contextlib import suppress
@@ -7,81 +8,54 @@ from contextlib import suppress
 import pytest
 
 from recovery_evidence.adapters import watched_clients
-from recovery_evidence.recording import SqliteJournal, manual, require_attempt
-from recovery_evidence.testing import check_http
+from tests.support.app_server import AppServer
 from tests.support.docs import run_block
 from tests.support.fault_server import Listener
-from tests.support.journals import QUARANTINED, READY
-from tests.support.providers import Provider, reply
+from tests.support.journals import COMPLETED, QUARANTINED, READY
+from tests.support.providers import Provider
 from tests.support.redis_server import RedisServer
-from tests.support.sdks import KEY, quick_checks
 
-# Each recipe's operation, and a piece of its code that no other recipe has.
-OVER_HTTP = {
-    "draft-17": "def draft(",
-    "review-17": "def review(",
-    "refund-ch_17": "def refund(",
-    "refund-ch_18": "def refund_async(",
-    "ship-17": "def ship(",
-    "label-17": "def print_label(",
-    "announce-17": "def announce_async(",
-    "announce-18": "def announce(",
-}
-RECIPES = OVER_HTTP | {"count-17": "def count("}
-
-
-def run_recipe(name, journal, **settings):
-    names = {"journal": journal, "KEY": KEY, "MODEL": "a-model"}
-    names.update(manual=manual, require_attempt=require_attempt, watched_clients=watched_clients)
-    run_block("sdks.md", RECIPES[name], names | settings)
+RECIPES = {"draft-17": "def draft(", "archive-17": "def archive(", "count-17": "def count("}
 
 
 @pytest.fixture
-def deliver(journal):
+def deliver(journal, monkeypatch):
     """Runs the recipe that has this operation, whatever it raises. Gives the operation's state."""
+    monkeypatch.setattr("recovery_evidence.recording.MemoryJournal", lambda: journal)
 
     def deliver(name, **settings):
+        names = {"journal": journal, "MODEL": "a-model", "watched_clients": watched_clients}
         with suppress(Exception):
-            run_recipe(name, journal, **settings)
+            run_block("integrations/sdks.md", RECIPES[name], names | settings)
         return journal.operation(name).state
 
     return deliver
 
 
-@pytest.mark.parametrize("fault", ["reset", "502"])
-@pytest.mark.parametrize("name", OVER_HTTP)
-def test_an_sdk_recipe_recovers_an_unsent_call_and_never_repeats_a_sent_one(deliver, name, fault):
-    with Provider("refused", f"commit, {fault}") as server:
-        assert deliver(name, API=server.url) is READY
+@pytest.mark.large
+def test_the_first_recipe_recovers_an_unsent_call_and_never_repeats_a_sent_one(deliver):
+    with Provider("refused", "commit, reset") as server:
+        assert deliver("draft-17", API=server.url) is READY
         server.open()
-        assert [deliver(name, API=server.url) for _ in range(2)] == [QUARANTINED] * 2
+        assert [deliver("draft-17", API=server.url) for _ in range(2)] == [QUARANTINED] * 2
     assert server.commits == 1
 
 
 @pytest.mark.large
-@pytest.mark.filterwarnings("ignore:check_http. the client outwaited")
-@pytest.mark.parametrize("name", OVER_HTTP)
-def test_an_sdk_recipe_passes_check_http_with_crashes(name, tmp_path, deliver):
-    with Provider() as server:
-        deliver(name, API=server.url)  # so that each fork finds the SDK imported and warm
+def test_the_boto3_recipe_gets_past_a_5xx_on_its_read_and_on_a_part(deliver, stack):
+    failing = {"DynamoDB_20120810.GetItem", "partNumber=2"}
 
-    def run(service):
-        run_recipe(name, SqliteJournal(tmp_path / f"{service.name}.db"), API=service.url)
+    def aws(request):
+        target = request.headers.get("X-Amz-Target")
+        if hit := {each for each in failing if each == target or each in request.path}:
+            failing.difference_update(hit)
+            return 500, b""
+        if target:
+            return 200, json.dumps({"Item": {"text": {"S": "x" * 9_000_000}}}).encode()
+        return 200, b"<Result><UploadId>17</UploadId></Result>", 'ETag: "17"'
 
-    with quick_checks():
-        report = check_http(
-            run,
-            lambda request: {"ok": True, "id": "17"},
-            harmless=lambda request: request.path.endswith("/auth.test"),
-            idempotency_key="Idempotency-Key" if name.startswith("refund") else None,
-            crashes=True,
-        )
-    assert report.finished >= 2  # with no fault, and after the refused connection
-
-
-def test_the_lambda_recipe_quarantines_a_failure_that_comes_inside_a_200(deliver):
-    with Provider(reply(200, b"{}", "X-Amz-Function-Error: Unhandled", commits=True)) as server:
-        assert deliver("label-17", API=server.url) is QUARANTINED
+    state = deliver("archive-17", API=stack.enter_context(AppServer(aws)).url)
+    assert (state, failing) == (COMPLETED, set())
 
 
 class LosesOneReply(Listener):

@@ -1,79 +1,84 @@
-"""The manual's SMTP watcher against aiosmtpd. The server's list of deliveries is the truth."""
+"""smtplib as it comes, against aiosmtpd. The server's list of deliveries is the truth."""
 
 import smtplib
 from contextlib import suppress
 
 import pytest
 
-from recovery_evidence.recording import AlreadyCompletedError, QuarantinedError
+from recovery_evidence.adapters import watched_clients
+from recovery_evidence.recording import MemoryJournal, NotDoneError
 from recovery_evidence.testing import check_tcp
-from tests.support.docs import run_block
-from tests.support.journals import COMPLETED, QUARANTINED, READY
+from tests.support.deliveries import DONE, REFUSED, deliver
+from tests.support.journals import QUARANTINED, READY
 from tests.support.mail_server import MailServer
-from tests.support.sdks import quick_checks
 
 ANN, BOB = "ann@example.com", "bob@example.com"
+NOT_TAKEN = ["refused", f"defer {ANN}", "451 to DATA", "451 to the message"]
 
 
-@pytest.fixture
-def page():
-    """The names that the example defines. Its own mail went to another server."""
-    with MailServer() as server:
-        names = {"SMTP_ADDRESS": server.address}
-        run_block("watchers.md", "class MarkingSMTP", names)
-    assert server.delivered == [ANN]
-    return names
+def mail(address, recipient=ANN):
+    with smtplib.SMTP(*address, local_hostname="localhost", timeout=20) as smtp:
+        smtp.sendmail("shop@example.com", [recipient], "Subject: Shipped\r\n\r\ns3cret")
 
 
-def state(page, recipient):
-    return page["journal"].operation(f"invite-18-{recipient}").state
+def swallow(address, recipient=ANN):
+    try:
+        mail(address, recipient)
+    except OSError as error:
+        return error
 
 
-@pytest.mark.parametrize("fault", ["refused", f"defer {ANN}", "451 to DATA", "451 to the message"])
-def test_a_mail_that_the_server_did_not_take_is_sent_again(page, fault):
+@pytest.mark.parametrize("send", [mail, swallow])
+@pytest.mark.parametrize("fault", NOT_TAKEN)
+def test_a_mail_that_the_server_did_not_take_is_sent_again(fault, send):
     with MailServer(fault) as server:
-        page["SMTP_ADDRESS"] = server.address
-        with pytest.raises(OSError) as caught:  # noqa: PT011
-            page["invite"](18, ANN)
-        assert (server.delivered, state(page, ANN)) == ([], READY)
-        assert page["journal"].retry_if()(caught.value)
-        server.open()
-        page["invite"](18, ANN)
-    assert (server.delivered, state(page, ANN)) == ([ANN], COMPLETED)
+        state, error = deliver(lambda: send(server.address), watched_clients)
+        assert (state, server.delivered, error is NotDoneError) == (READY, [], send is swallow)
+        assert deliver(lambda: send(server.open().address), watched_clients) == DONE
+    assert server.delivered == [ANN]
 
 
-def test_a_mail_that_may_have_been_taken_is_never_sent_again(page):
+@pytest.mark.parametrize("send", [mail, swallow])
+def test_a_mail_whose_reply_is_lost_is_never_sent_again(send):
     with MailServer("deliver, hang up") as server:
-        page["SMTP_ADDRESS"] = server.address
-        for error in (smtplib.SMTPServerDisconnected, QuarantinedError):
-            with pytest.raises(error):
-                page["invite"](18, ANN)
-    assert (server.delivered, state(page, ANN)) == ([ANN], QUARANTINED)
+        state, _ = deliver(lambda: send(server.address), watched_clients, times=2)
+    assert (server.delivered, state) == ([ANN], QUARANTINED)
 
 
-def test_each_of_two_recipients_gets_one_mail_though_one_is_deferred(page):
+@pytest.mark.parametrize(
+    ("fault", "ending"), [*((each, DONE) for each in NOT_TAKEN), ("deliver, hang up", REFUSED)]
+)
+def test_a_loop_may_resend_a_greylisted_mail_but_not_one_in_doubt(run, fault, ending):
+    with MailServer(fault) as server:
+        assert run(lambda: swallow(server.address) and mail(server.open().address)) == ending
+    assert server.delivered == [ANN]
+
+
+def test_a_mail_to_one_does_not_mend_a_deferred_mail_to_another(run):
+    with MailServer(f"defer {ANN}") as server:
+        ending = run(lambda: [swallow(server.address, each) for each in (ANN, BOB)])
+    assert (ending, server.delivered) == ((QUARANTINED, NotDoneError), [BOB])
+
+
+def test_a_loop_that_starts_over_does_not_mail_its_first_recipient_again(run):
     with MailServer(f"defer {BOB}") as server:
-        page["SMTP_ADDRESS"] = server.address
-        page["invite"](18, ANN)
-        with pytest.raises(smtplib.SMTPRecipientsRefused):
-            page["invite"](18, BOB)
-        with pytest.raises(AlreadyCompletedError):
-            page["invite"](18, ANN)
-        page["invite"](18, BOB)
-    assert server.delivered == [ANN, BOB]
+        assert run(lambda: [swallow(server.address, each) for each in (ANN, BOB, ANN)]) == REFUSED
+    assert server.delivered == [ANN]
 
 
 @pytest.mark.large
-@pytest.mark.filterwarnings("ignore:check_tcp. the client outwaited")
-def test_the_smtp_watcher_passes_check_tcp_under_a_blind_retry(page):
+def test_a_mail_under_a_blind_retry_passes_check_tcp():
+    @MemoryJournal().once("invite-{recipient}", watched_clients, intent=None)
+    def invite(address, recipient) -> None:
+        mail(address, recipient)
+
     def run(service):
-        page["SMTP_ADDRESS"], recipient = service.address, f"{service.name}@example.com"
         with suppress(OSError):
-            return page["invite"](18, recipient)
-        page["invite"](18, recipient)
+            return invite(service.address, f"{service.name}@example.com")
+        invite(service.address, f"{service.name}@example.com")
 
     def commits(name):
         return server.delivered.count(f"{name}@example.com")
 
-    with MailServer() as server, quick_checks():
+    with MailServer() as server:
         assert check_tcp(run, server.address, commits=commits).finished >= 2

@@ -9,7 +9,7 @@ import contextvars
 import http.client
 import tempfile
 import urllib.request
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 import aiohttp
 import httpx
@@ -43,6 +43,13 @@ class Client(ExitStack):
 
     def set_header(self, name, value):
         self.raw.headers[name] = value
+
+    def swallow(self, method, url, body=b"s3cret"):
+        """Sends, and gives the client's error in place of raising it."""
+        try:
+            self.send(method, url, body)
+        except self.errors as error:
+            return error
 
 
 class AsyncClient(Client):
@@ -98,13 +105,9 @@ class Httpx(Client):
     def add_hook(self, seen):
         self.raw.event_hooks["response"].append(lambda _: seen.append("hook"))
 
-    def remove_hook(self):
-        self.raw.event_hooks = {}
-
 
 class AsyncHttpx(AsyncClient):
-    adapter, errors, remove_hook = httpx_adapter, httpx.HTTPError, Httpx.remove_hook
-    library = httpx
+    adapter, errors, library = httpx_adapter, httpx.HTTPError, httpx
 
     def __init__(self, **options):
         super().__init__()
@@ -179,9 +182,6 @@ class Requests(Client):
     def add_hook(self, seen):
         self.raw.hooks["response"].append(lambda _, **__: seen.append("hook"))
 
-    def remove_hook(self):
-        del self.raw.get_adapter
-
 
 async def second_try_middleware(request, handler):
     response = await handler(request)
@@ -231,9 +231,6 @@ class Aiohttp(AsyncClient):
         config.freeze()
         self.raw.trace_configs.append(config)
 
-    def remove_hook(self):
-        self.raw.trace_configs.clear()
-
 
 class StatusError(OSError):
     pass
@@ -276,6 +273,13 @@ class Urllib(Client):
         request = urllib.request.Request(url, body or None, self.headers, method=method)
         with self.raw.open(request, timeout=self.timeout) as response:
             response.read()
+
+
+def through_http_client(url):
+    with closing(http.client.HTTPConnection(url.split("/")[2])) as connection:
+        connection.putrequest("POST", "/")
+        connection.endheaders()
+        connection.getresponse().read()
 
 
 # Those that have an adapter's `watch`.

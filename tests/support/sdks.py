@@ -1,20 +1,18 @@
-"""Real SDKs behind one face. Each keeps its default retries, and only ever gets a loopback URL.
+"""Real SDKs behind one face, as they come. Each only ever gets a loopback URL.
 
-Watched, each is set up as docs/sdks.md says. Import and use them only under `offline`.
+Import and use them only under `offline`.
 """
 
 import asyncio
+import contextvars
 import io
 import os
 import time
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from functools import cache, partial
-from importlib import import_module
 from types import SimpleNamespace
 from unittest import mock
 
-from recovery_evidence.adapters import watched_clients
-from recovery_evidence.recording import manual
 from tests.support.fault_server import authority, client_tls
 
 KEY = "dummy"
@@ -66,89 +64,54 @@ def quick_checks():
 
 
 class Sdk(ExitStack):
-    """`connect` makes the client, and gives what is watched. `send` makes one call that acts."""
+    """`connect` makes the client, and `send` makes one call that acts."""
 
-    watcher = watched_clients
-
-    def __init__(self, url, *, watched=True, timeout=30):
+    def __init__(self, url, *, timeout=30):
         super().__init__()
-        self.url, self.timeout, self.watched = url, timeout, watched
-        self.start()
+        self.url, self.timeout = url, timeout
+        self.ca_file = self.enter_context(authority().cert_pem.tempfile())
+        with mock.patch.dict(os.environ, SSL_CERT_FILE=self.ca_file):
+            self.client = self.connect()
 
-    def start(self):
-        self.watch(self.connect())
-
-    def watch(self, client):
-        if self.watched:
-            adapter = import_module(f"recovery_evidence.adapters.{self.adapter}")
-            self.own_watcher = adapter.watch(client)
-
-    def gate(self, operation):
-        return operation.attempt(self.watcher) if self.watched else nullcontext()
-
-    def call(self, operation):
-        with self.gate(operation):
-            self.send()
-
-    def ca_file(self):
-        return self.enter_context(authority().cert_pem.tempfile())
+    def call(self):
+        self.send()
 
 
 class AsyncSdk(Sdk):
-    def start(self):
-        self.run = self.enter_context(asyncio.Runner()).run
-        client = self.run(self.connect())
-        self.callback(lambda: self.run(client.__aexit__(None, None, None)))
-        self.watch(client)
+    def __init__(self, url, **options):
+        super().__init__(url, **options)
+        self.runner = self.enter_context(asyncio.Runner())
+        self.callback(lambda: self.runner.run(self.aclose()))
 
-    def call(self, operation):
-        async def call():
-            async with self.gate(operation):
-                await self.send()
+    def call(self):
+        self.runner.run(self.send(), context=contextvars.copy_context())
 
-        self.run(call())
-
-    def aiohttp_session(self):
-        import aiohttp
-
-        connector = aiohttp.TCPConnector(ssl=client_tls())
-        return aiohttp.ClientSession(
-            connector=connector, timeout=aiohttp.ClientTimeout(self.timeout)
-        )
+    async def aclose(self):
+        await self.client.close()
 
 
 class OpenAi(Sdk):
-    adapter = "httpx"
-
     def connect(self):
         import openai
 
-        http = self.enter_context(openai.DefaultHttpxClient(verify=client_tls()))
-        self.client = openai.OpenAI(base_url=self.url, http_client=http, timeout=self.timeout)
-        return http
+        return self.enter_context(openai.OpenAI(base_url=self.url, timeout=self.timeout))
 
     def send(self):
         return self.client.responses.create(model="a-model", input="Hello")
 
 
 class AsyncOpenAi(AsyncSdk, OpenAi):
-    async def connect(self):
+    def connect(self):
         import openai
 
-        http = openai.DefaultAsyncHttpxClient(verify=client_tls())
-        self.client = openai.AsyncOpenAI(base_url=self.url, http_client=http, timeout=self.timeout)
-        return http
+        return openai.AsyncOpenAI(base_url=self.url, timeout=self.timeout)
 
 
 class Anthropic(Sdk):
-    adapter = "httpx"
-
     def connect(self):
         import anthropic
 
-        http = self.enter_context(anthropic.DefaultHttpxClient(verify=client_tls()))
-        self.client = anthropic.Anthropic(base_url=self.url, http_client=http, timeout=self.timeout)
-        return http
+        return self.enter_context(anthropic.Anthropic(base_url=self.url, timeout=self.timeout))
 
     def send(self):
         messages = [{"role": "user", "content": "Hello"}]
@@ -156,79 +119,76 @@ class Anthropic(Sdk):
 
 
 class AsyncAnthropic(AsyncSdk, Anthropic):
-    async def connect(self):
+    def connect(self):
         import anthropic
 
-        http = anthropic.DefaultAsyncHttpxClient(verify=client_tls())
-        self.client = anthropic.AsyncAnthropic(
-            base_url=self.url, http_client=http, timeout=self.timeout
-        )
-        return http
+        return anthropic.AsyncAnthropic(base_url=self.url, timeout=self.timeout)
 
 
 class Stripe(Sdk):
-    adapter = "requests"
     options = None
 
     def connect(self):
-        import requests
+        """It makes stripe's default HTTP clients here, as nothing else sets their timeout."""
         import stripe
 
-        session = self.enter_context(requests.Session())
-        self.enter_context(mock.patch.object(stripe, "ca_bundle_path", self.ca_file()))
-        http = stripe.RequestsClient(session=session, timeout=self.timeout)
-        self.client = stripe.StripeClient(KEY, base_addresses={"api": self.url}, http_client=http)
-        return session
+        self.enter_context(mock.patch.object(stripe, "ca_bundle_path", self.ca_file))
+        for_async = stripe.HTTPXClient(timeout=self.timeout)
+        self.http = stripe.RequestsClient(timeout=self.timeout, async_fallback_client=for_async)
+        self.callback(self.http.close)
+        return stripe.StripeClient(KEY, base_addresses={"api": self.url}, http_client=self.http)
 
     def send(self):
         self.client.v1.refunds.create({"charge": "ch_17"}, self.options)
 
 
 class AsyncStripe(AsyncSdk, Stripe):
-    adapter = "aiohttp"
-
-    async def connect(self):
-        import stripe
-
-        session = self.aiohttp_session()
-        http = stripe.AIOHTTPClient(session=session, timeout=session.timeout)
-        self.client = stripe.StripeClient(KEY, base_addresses={"api": self.url}, http_client=http)
-        return session
-
     def send(self):
         return self.client.v1.refunds.create_async({"charge": "ch_17"}, self.options)
 
+    async def aclose(self):
+        await self.http.close_async()
+
 
 class Slack(Sdk):
-    """It sends through urllib, which has no adapter."""
-
-    def start(self):
+    def connect(self):
         from slack_sdk import WebClient
 
-        options = {"retry_handlers": []} if self.watched else {}
-        self.client = WebClient(KEY, self.url, self.timeout, ssl=client_tls(), **options)
-        self.watcher = manual
-
-    def call(self, operation):
-        with self.gate(operation) as attempt:
-            if self.watched:
-                self.client.auth_test()
-                attempt.begin_effect()
-            self.client.chat_postMessage(channel="C17", text="Shipped")
-
-
-class AsyncSlack(AsyncSdk):
-    adapter = "aiohttp"
-
-    async def connect(self):
-        from slack_sdk.web.async_client import AsyncWebClient
-
-        session = self.aiohttp_session()
-        self.client = AsyncWebClient(KEY, self.url, session=session, ssl=client_tls())
-        return session
+        return WebClient(KEY, self.url, self.timeout, ssl=client_tls())
 
     def send(self):
         return self.client.chat_postMessage(channel="C17", text="Shipped")
+
+
+class AsyncSlack(AsyncSdk, Slack):
+    def connect(self):
+        from slack_sdk.web.async_client import AsyncWebClient
+
+        return AsyncWebClient(KEY, self.url, self.timeout, ssl=client_tls())
+
+    async def aclose(self):
+        """It makes a session for each call."""
+
+
+class Elasticsearch(Sdk):
+    def connect(self):
+        import elasticsearch
+
+        return self.enter_context(elasticsearch.Elasticsearch(self.url, **self.options()))
+
+    def options(self):
+        trust = {"ssl_context": client_tls()} if self.url.startswith("https") else {}
+        return {"request_timeout": self.timeout, **trust}
+
+    def send(self):
+        return self.client.index(index="orders", document={"id": 17})
+
+
+class AsyncElasticsearch(AsyncSdk, Elasticsearch):
+    def connect(self):
+        import elasticsearch
+
+        return elasticsearch.AsyncElasticsearch(self.url, **self.options())
 
 
 @cache
@@ -258,15 +218,12 @@ AWS_CALLS = {
 
 
 class Aws(Sdk):
-    adapter = "botocore"
-
     def __init__(self, service, url, **options):
         self.service = service
         super().__init__(url, **options)
 
     def connect(self):
-        self.client = aws_client(self, self.service, self.url, timeout=self.timeout)
-        return self.client
+        return aws_client(self, self.service, self.url, timeout=self.timeout)
 
     def send(self):
         AWS_CALLS[self.service](self.client)
@@ -281,5 +238,7 @@ SDKS = {
     "stripe, async": AsyncStripe,
     "Slack": Slack,
     "Slack, async": AsyncSlack,
+    "elasticsearch": Elasticsearch,
+    "elasticsearch, async": AsyncElasticsearch,
     **{f"boto3, {service}": partial(Aws, service) for service in AWS_CALLS},
 }
