@@ -58,9 +58,6 @@ def back_off(seconds):
         yield
 
 
-def quick_checks():
-    """`check_http` stays silent only for a moment, so that clients can keep their long timeouts."""
-    return mock.patch("recovery_evidence._bounds.MAX_SILENCE_SECONDS", 0.05)
 
 
 class Sdk(ExitStack):
