@@ -1,4 +1,4 @@
-"""What docs/operations/restore.md says of upgrades, switchovers and recoveries holds on real servers."""
+"""What the manual says of upgrades, switchovers and recoveries holds on real servers."""
 
 import re
 import signal
