@@ -9,6 +9,7 @@ import attrs
 import pytest
 
 from recovery_evidence import Cause, InterruptionKind, TerminalCategory
+from recovery_evidence.adapters import http_rules, watched_clients
 from recovery_evidence.recording import (
     AttemptRefusedError,
     AttemptSealedError,
@@ -18,8 +19,8 @@ from recovery_evidence.recording import (
     current_attempt,
     manual,
 )
-from recovery_evidence.recording._for_adapters import set_category, set_first_cause
-from recovery_evidence.recording._live import owner
+from recovery_evidence.recording._for_adapters import set_category
+from recovery_evidence.recording._live import findings
 from tests.support import BEFORE, CLEAN, LEAKY, MAYBE, make_evidence
 from tests.support.journals import (
     COMPLETED,
@@ -392,19 +393,6 @@ def test_a_generator_closed_from_another_task_does_not_seal_its_consumer(journal
     assert (operation.state, journal.operation("unrelated").state) == (READY, COMPLETED)
 
 
-@pytest.mark.parametrize("hidden", [Cause(name="KeyError"), KeyError(), None])
-def test_an_adapter_can_put_a_hidden_failure_first_among_the_causes(run, operation, hidden):
-    error = OSError()
-
-    def block(attempt):
-        for each in (hidden or error, ValueError()):
-            set_first_cause(attempt, each)
-        raise error
-
-    run(block=block)
-    assert cause_names(operation) == ["KeyError", "OSError"][hidden is None :]
-
-
 def test_a_category_from_an_adapter_is_stored_with_the_attempts_end(run, operation):
     category = next(iter(TerminalCategory))
     run(block=lambda attempt: set_category(attempt, category))
@@ -430,7 +418,7 @@ def test_a_fact_lowered_inside_an_attempt_that_has_ended_is_not_stored_for_it(jo
 
 
 def test_marks_past_the_bound_cannot_be_refuted(operation, monkeypatch):
-    monkeypatch.setattr(owner, "MAX_STANDING_MARKS", 2)
+    monkeypatch.setattr(findings, "MAX_STANDING_MARKS", 2)
     for count, state in ((2, READY), (3, QUARANTINED)):
         worker = Worker(operation)
         for mark in [worker.attempt.begin_effect() for _ in range(count)]:
@@ -454,14 +442,19 @@ async def atidy(attempt):
     yield
 
 
-def test_a_frozen_exception_passes_a_contextmanager_watcher_unharmed(operation):
+@pytest.mark.parametrize(
+    ("watchers", "state"), [((watched_clients, http_rules()), READY), ((tidy, atidy), QUARANTINED)]
+)
+def test_a_frozen_exception_reaches_its_caller_past_any_watcher(operation, watchers, state):
+    """`contextlib` assigns to the exception, so its managers fail to exit. Ours do not."""
+
     async def main():
-        async with operation.attempt(manual, tidy, atidy):
+        async with operation.attempt(manual, *watchers):
             raise Declined("402")
 
     with pytest.raises(Declined):
         asyncio.run(main())
-    assert operation.state is READY
+    assert operation.state is state
 
 
 def test_a_watcher_whose_own_cleanup_assigns_to_a_frozen_exception_still_quarantines(operation):

@@ -186,7 +186,7 @@ def test_a_doubted_receipt_is_not_undone_by_an_end_without_a_mark(operation):
     outwait(operation)
     operation.reconcile(lambda _: None, void=lambda _: False)
     mark.refute()
-    with mock.patch.object(owner.attempt._owner, "_marks", set()):  # as from a forked child
+    with mock.patch.object(owner.attempt._owner.findings, "marks", set()):  # as from a forked child
         owner.attempt.set_receipt("accepted")
     owner.end(OSError())
     assert operation.state is QUARANTINED

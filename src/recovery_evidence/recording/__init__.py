@@ -1,5 +1,7 @@
 """Turn a running attempt into evidence, and gate the next one."""
 
+import sys
+
 from .. import Interrupted
 from .._public import publish
 from ._core.model import OperationState
@@ -58,3 +60,6 @@ __all__ = [
 ]
 
 publish(globals())
+
+# Queues may hold pickled values of release 0.1, which name these two modules.
+sys.modules[f"{__name__}._model"] = sys.modules[f"{__name__}._attempt"] = sys.modules[__name__]

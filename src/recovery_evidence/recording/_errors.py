@@ -2,6 +2,7 @@
 
 from typing_extensions import override
 
+from .. import Interrupted as Interrupted  # pickles of release 0.1 look for it here
 from .. import InterruptionEvidence, explain, wire
 from ._core.model import Receipt, ReceiptForm
 

@@ -135,7 +135,7 @@ class Attempt:
         """
         return await self._begin_effect(blocking=False)
 
-    async def _begin_effect(self, blocking: bool) -> Mark:
+    async def _begin_effect(self, *, blocking: bool) -> Mark:
         cover = Cover(self._owner)
         await self._owner.mark(cover, blocking=blocking)
         latest_cover.set(cover)
@@ -173,13 +173,15 @@ class Attempt:
         """
         await self._set_receipt(text, blocking=False)
 
-    async def _set_receipt(self, text: str, blocking: bool) -> None:
+    async def _set_receipt(self, text: str, *, blocking: bool) -> None:
         try:
             check_text("receipt", text, MAX_RECEIPT_CHARS)
         except (TypeError, ValueError):
-            await self._owner.set_receipt(None, blocking)  # the effect happened all the same
+            await self._owner.set_receipt(
+                None, blocking=blocking
+            )  # the effect happened all the same
             raise
-        await self._owner.set_receipt(text, blocking)
+        await self._owner.set_receipt(text, blocking=blocking)
 
     def report(
         self, *, kind: InterruptionKind | None = None, cleanup: CleanupFacts | None = None

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
-from traceback import walk_tb
 from types import TracebackType
 from typing import Any, final
 
@@ -90,14 +89,20 @@ class Gate:
             raise
 
     def _begin(
-        self, is_statement_over: Callable[[], bool], recorder: Recorder, blocking: bool
+        self, is_statement_over: Callable[[], bool], recorder: Recorder, *, blocking: bool
     ) -> "_Visit":
         last = self._visit
         if last is not None and not (last.is_over or last.owner.is_abandoned()):
             message = f"{last.attempt!r} is still inside this block"
             raise AttemptInProgressError(message, self._plan.name)
         outer = innermost_attempt()
-        owner = Owner(recorder, self._plan, outer and owner_of(outer), blocking, is_statement_over)
+        owner = Owner(
+            recorder,
+            self._plan,
+            outer and owner_of(outer),
+            blocking=blocking,
+            is_statement_over=is_statement_over,
+        )
         self._visit = _Visit(owner, outer)
         return self._visit
 
@@ -179,7 +184,7 @@ class _Visit:
 
     async def _exit_watcher(self, error: BaseException | None) -> None:
         details = (None, None, None) if error is None else (type(error), error, error.__traceback__)
-        manager, around = None, cleaning_up.get()
+        around = cleaning_up.get()
         try:
             cleaning_up.set(self.attempt)
             manager = self._entered.pop()
@@ -188,8 +193,6 @@ class _Visit:
             else:
                 manager.__exit__(*details)
         except BaseException as failure:
-            if error is not None and _came_after_cleanup(manager, failure):
-                return
             self.owner.lower(UNCLEAN)
             if failure is not error:  # closing a broken stream can raise the block's own exception
                 self._failures.append(failure)
@@ -204,7 +207,7 @@ class _Visit:
             errors = [not_done]
         if not errors:
             try:
-                await owner.end(False, InterruptionKind.UNKNOWN, self._ledger.causes())
+                await owner.end(InterruptionKind.UNKNOWN, self._ledger.causes(), raised=False)
             except JournalError as trouble:
                 return trouble
             if not owner.lost_its_success:
@@ -212,12 +215,11 @@ class _Visit:
             raised.link(fence := machine.fenced(owner.claim), owner.claim)
             return fence
         winner = next(filter(raised.is_cancellation, self._failures), errors[0])
+        has_raised = error is not None or not_done is not None
         if owner.may_hold:
             raised.link(winner, owner.claim)
             try:
-                await owner.end(
-                    error is not None or not_done is not None, *self._read_errors(errors)
-                )
+                await owner.end(*self._read_errors(errors), raised=has_raised)
             except JournalError as trouble:
                 logger.error("%r could not be ended, and stays running: %s", owner, trouble)
         if winner is error:
@@ -250,8 +252,6 @@ class _Visit:
         causes = tuple(Cause.from_exception(each, describe=describe) for each in errors)
         if isinstance(first, Interrupted):
             kind, causes = first.evidence.kind, first.evidence.causes + causes[1:]
-        if owner.hidden_failure is not None:
-            causes = (owner.hidden_failure, *causes)
         return kind, (*causes, *self._ledger.causes())
 
     def _is_awaited(self, manager: object) -> bool:
@@ -263,18 +263,3 @@ class _Visit:
             self._ledger.leave()
         leave_context(self.attempt)
         self._failures, self.is_over = [], True
-
-
-def _came_after_cleanup(manager: object, failure: BaseException) -> bool:
-    """Whether a `contextmanager` failed only because the block's exception is frozen.
-
-    Once its generator has finished, `contextlib` assigns to that exception's `__traceback__`. A
-    failure of the cleanup itself would have passed through the generator's frame.
-    """
-    generator = getattr(manager, "gen", None)
-    code = getattr(generator, "gi_code", None) or getattr(generator, "ag_code", None)
-    if code is None or not isinstance(failure, AttributeError):
-        return False
-    *_, (last, _) = frames = list(walk_tb(failure.__traceback__))
-    is_assignment = "setattr" in last.f_code.co_name
-    return is_assignment and all(frame.f_code is not code for frame, _ in frames)

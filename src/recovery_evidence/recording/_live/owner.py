@@ -1,82 +1,56 @@
 """What only a running attempt's owner knows, and the steps by which it tells the journal.
 
 Ground rules:
-- Only this class changes its fields. Other modules may read the public ones, and call a method
-  that says what happened.
+- Only this class changes its fields and its findings. Other modules may read the public ones, and
+  call a method that says what happened.
 - What happens in an attempt also counts for the attempts around it, which `chain` lists.
 - Every write after the claim is made in a turn (`turns.py`), so the writes of nested attempts
   never overlap.
-- An exception can arrive at any line. So flags only move one way, and marks, lowered facts and
-  inner attempts are sets: adding to one or discarding from one needs no lock, and can be repeated.
+- An exception can arrive at any line, so each change can be made again without harm.
 - When the journal cannot be reached, what is in memory still goes into the attempt's end.
 """
 
 import os
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial, reduce
+from enum import IntEnum, auto
+from functools import partial
 from typing import NoReturn
 
 from ... import Cause, CleanupFacts, InterruptionKind, TerminalCategory
-from ..._bounds import MAX_NESTING, MAX_STANDING_MARKS
+from ..._bounds import MAX_NESTING
 from .. import _process, _threads
 from .._core import machine
-from .._core.facts import ALL_FACTS, NO_FACTS, UNRECLAIMED, intersect
+from .._core.facts import ALL_FACTS, NO_FACTS, UNRECLAIMED
 from .._core.model import Claim, Ending, Event, Receipt, Record, Step, Stored
 from .._errors import AttemptRefusedError, AttemptSealedError, JournalError
 from .._recorder import Outbox, Recorder
+from .findings import IRREFUTABLE_MARK, Findings
 from .plan import Plan
 from .turns import Turns
 
-_IRREFUTABLE_MARK = object()  # stands for a receipt, and for marks past the bound
 _UNKNOWN_NAME = Stored(machine.NEW)
+
+
+class Phase(IntEnum):
+    """How far an attempt has come. It only moves forward, and may skip steps."""
+
+    ENTERING = auto()  # the claim is being made, or the watchers are being entered
+    IN_BLOCK = auto()
+    SEALED = auto()  # the block is over and no mark is granted, but watchers may be cleaning up
+    ENDED = auto()  # nothing that is reported from now on goes into the attempt's end
+    COMPLETED = auto()  # the journal has stored that end as a success
 
 
 class Owner:
     """Making one reads and writes nothing. Methods that take `blocking` may wait for a journal."""
-
-    # With 30 attributes or more in a dict, CPython makes each instance on a slower path.
-    __slots__ = (
-        "_category",
-        "_entry_mark",
-        "_escapes_void",
-        "_has_begun_block",
-        "_has_returned",
-        "_has_unmarked_effect",
-        "_inners",
-        "_is_statement_over",
-        "_is_unsure",
-        "_kind",
-        "_last_seen",
-        "_lowered",
-        "_marks",
-        "_outers",
-        "_pid",
-        "_result",
-        "_turns",
-        "_unstored_facts",
-        "_was_reference_read",
-        "blocking",
-        "claim",
-        "has_completed",
-        "has_ended",
-        "has_promised_marks",
-        "has_receipt",
-        "hidden_failure",
-        "is_sealed",
-        "may_hold",
-        "plan",
-        "recorder",
-        "was_claimed",
-        "was_overruled",
-        "weak_marks",
-    )
 
     def __init__(
         self,
         recorder: Recorder,
         plan: Plan,
         outer: "Owner | None",
+        *,
         blocking: bool,
         is_statement_over: Callable[[], bool],
     ) -> None:
@@ -101,37 +75,17 @@ class Owner:
         )
         self._last_seen = _UNKNOWN_NAME
         self._is_statement_over = is_statement_over
-
-        # How far the attempt has come.
-        self.was_claimed = False
-        self._has_begun_block = False
-        self.is_sealed = False  # the block is over, though its watchers may still be cleaning up
-        self.has_ended = False
-        self.has_completed = False
-        self.was_overruled = False  # it succeeded, but `void` may have cancelled its request
-
-        self.may_hold = False  # the journal may have our claim, and has not had our end
-        self._is_unsure = False  # an exception may have hidden the outcome of a write
-
-        # What watchers, adapters and `once` have said.
-        self.has_promised_marks = False
-        self.hidden_failure: Cause | None = None
-        self._kind: InterruptionKind | None = None
-        self._category: TerminalCategory | None = None
-        self._has_returned = False
-        self._result: Receipt | None = None
-
-        # What is known of its effects.
-        self.has_receipt = False
-        self._has_unmarked_effect = False
-        self._was_reference_read = False
-        self._escapes_void = False  # some effect cannot have carried the reference
-        self._entry_mark = object()
-        self._marks: set[object] = set()
-        self.weak_marks: set[object] = set()  # these forbid a retry, but prove no success
-        self._lowered: set[CleanupFacts] = set()
-        self._unstored_facts: set[CleanupFacts] = set()  # lowered under a lease
         self._inners: set[Owner] = set()
+        self._entry_mark = object()
+        self.phase = Phase.ENTERING
+        self.findings = Findings()
+        self.has_promised_marks = False
+
+        # What the journal knows of the attempt.
+        self.was_claimed = False
+        self.may_hold = False  # it may have our claim, and has not had our end
+        self._is_unsure = False  # an exception may have hidden the outcome of a write
+        self.was_overruled = False  # it took our success for a failure, as `void` had been asked
 
     def __repr__(self) -> str:
         return f"<Attempt {self.claim.number} of {self.claim.operation!r}>"
@@ -142,13 +96,29 @@ class Owner:
         return self._pid != _process.pid
 
     @property
+    def is_sealed(self) -> bool:
+        return self.phase >= Phase.SEALED
+
+    @property
+    def has_ended(self) -> bool:
+        return self.phase >= Phase.ENDED
+
+    @property
+    def has_completed(self) -> bool:
+        return self.phase is Phase.COMPLETED
+
+    def _advance(self, phase: Phase) -> None:
+        if phase > self.phase:
+            self.phase = phase
+
+    @property
     def has_standing_mark(self) -> bool:
-        return bool(self._marks)
+        return bool(self.findings.marks)
 
     @property
     def would_complete(self) -> bool:
         """Whether an end without an error would be a success."""
-        return self._has_returned or bool(self._marks)
+        return self.findings.has_returned or bool(self.findings.marks)
 
     @property
     def last_record(self) -> Record:
@@ -167,29 +137,28 @@ class Owner:
     # What others report. None of these writes to the journal.
 
     def note_promise(self) -> None:
-        if self._has_begun_block or self.is_sealed:
+        if self.phase is not Phase.ENTERING:
             raise RuntimeError("only a watcher can promise marks, and only on entry")
         self.has_promised_marks = True
 
     def note_block_began(self) -> None:
-        self._has_begun_block = True
+        self._advance(Phase.IN_BLOCK)
 
     def note_block_over(self) -> None:
-        self.is_sealed = True
+        self._advance(Phase.SEALED)
 
     def note_kind(self, kind: InterruptionKind) -> None:
-        self._kind = kind
+        self.findings.kind = kind
 
     def note_category(self, category: TerminalCategory) -> None:
-        self._category = category
+        self.findings.category = category
 
     def note_hidden_failure(self, failure: Cause) -> None:
-        if self.hidden_failure is None:
-            self.hidden_failure = failure
+        self.findings.hidden_failure = self.findings.hidden_failure or failure
 
     def note_return(self, receipt: Receipt | None) -> None:
         """The function under `once` returned, and this is its result as it will be stored."""
-        self._result, self._has_returned = receipt, True
+        self.findings.result, self.findings.has_returned = receipt, True
 
     # The claim.
 
@@ -224,26 +193,23 @@ class Owner:
     # Marks, receipts and facts.
 
     def read_reference(self) -> str:
-        self._was_reference_read = True
+        self.findings.was_reference_read = True
         return self.claim.reference()
-
-    @property
-    def _is_voidable(self) -> bool:
-        return self._was_reference_read and not self._escapes_void
 
     async def mark(self, mark: object, *, blocking: bool, is_weak: bool = False) -> None:
         """Make `mark`, which is any new object, stand for this attempt and those around it."""
         if self.is_inherited or self.is_sealed:
             self._refuse_mark()
-        if not self._was_reference_read:
-            self._escapes_void = True
+        if not self.findings.was_reference_read:
+            self.findings.escapes_void = True
         try:
-            closed = await self._turns.take(self._store_mark, blocking, droppable=True)
-            # A task can be cancelled while it awaits the write, and then sends nothing. So its
-            # mark stands only here, once the task has gone on.
+            closed = await self._turns.take(self._store_mark, blocking=blocking, droppable=True)
+            # A task can be cancelled while it awaits the write, and then sends nothing. So the mark
+            # stands only once its caller has gone on. If another thread ends the attempt just now,
+            # either that end sees the mark, or the second look sees that end.
             if not (closed := closed or self._find_closed()):
                 self._let_stand(mark, is_weak=is_weak)
-                closed = self._find_closed()  # an end in another thread may just have missed it
+                closed = self._find_closed()
         except BaseException:
             self.refute(mark)  # the caller never got it, so its effect will not begin
             raise
@@ -263,10 +229,10 @@ class Owner:
         if closed := self._find_closed():
             return closed
         for each in self.chain():
-            if each._unstored_facts:
+            if each.findings.unstored_facts:
                 each._store_own_facts(outbox)
-            voidable = each is self and self._is_voidable
-            each._take(partial(each._mark_step, voidable), outbox, confirm=True)
+            step = partial(each._mark_step, voidable=each is self and self.findings.is_voidable)
+            each._take(step, outbox, confirm=True)
         return None
 
     def _find_closed(self) -> "Owner | None":
@@ -278,22 +244,21 @@ class Owner:
     def _let_stand(self, mark: object, *, is_weak: bool) -> None:
         for each in self.chain():
             if each is not self:
-                each._escapes_void = True
-            marks = each.weak_marks if is_weak else each._marks
-            marks.add(mark if len(marks) < MAX_STANDING_MARKS else _IRREFUTABLE_MARK)
+                each.findings.escapes_void = True
+            each.findings.add_mark(mark, is_weak=is_weak)
 
     def strengthen(self, mark: object) -> None:
         """A weak mark has turned out to be for the attempt's own work."""
         self._let_stand(mark, is_weak=False)
 
-    def _mark_step(self, voidable: bool, stored: Stored) -> Step:
+    def _mark_step(self, stored: Stored, *, voidable: bool) -> Step:
         return machine.mark(stored.record, self.claim, voidable=voidable)
 
     def refute(self, mark: object) -> None:
         if not (self.is_inherited or self.has_ended):
             for each in self.chain():
-                each._marks.discard(mark)
-                each.weak_marks.discard(mark)
+                each.findings.marks.discard(mark)
+                each.findings.weak_marks.discard(mark)
 
     def _refuse_mark(self) -> NoReturn:
         # A watcher that marks while it exits is reporting an effect that may already have begun.
@@ -304,8 +269,8 @@ class Owner:
     def note_unmarked_effect(self) -> None:
         """Count a mark that was not granted. It forbids a retry, but proves no success."""
         for each in self.chain():
-            each._has_unmarked_effect = each._escapes_void = True
-        self._turns.start(self._store_unmarked_effect, self.blocking)
+            each.findings.has_unmarked_effect = each.findings.escapes_void = True
+        self._turns.start(self._store_unmarked_effect, blocking=self.blocking)
 
     def _store_unmarked_effect(self, outbox: Outbox) -> None:
         for each in self.chain():
@@ -314,13 +279,13 @@ class Owner:
     def _count_mark_step(self, stored: Stored) -> Step:
         return machine.count_mark(stored.record, self.claim)
 
-    async def set_receipt(self, text: str | None, blocking: bool) -> None:
+    async def set_receipt(self, text: str | None, *, blocking: bool) -> None:
         was_open = not (self.is_inherited or self.is_sealed)
-        self.has_receipt = True
+        self.findings.has_receipt = True
         for each in (*self._outers, self):
-            each._marks.add(_IRREFUTABLE_MARK)
-            each._escapes_void = True
-        await self._turns.take(partial(self._store_receipt, text), blocking)
+            each.findings.marks.add(IRREFUTABLE_MARK)
+            each.findings.escapes_void = True
+        await self._turns.take(partial(self._store_receipt, text), blocking=blocking)
         if not was_open:
             self._refuse_mark()
 
@@ -345,11 +310,15 @@ class Owner:
         An expiry relies on the facts that the journal has, so under a lease they are stored now.
         """
         for each in self.chain():
-            if each.plan.lease_seconds and facts != ALL_FACTS and facts not in each._lowered:
-                each._unstored_facts.add(facts)
-            each._lowered.add(facts)
-        if any(each._unstored_facts for each in self.chain()):
-            self._turns.start(self._store_facts, self.blocking or not self.is_sealed)
+            if (
+                each.plan.lease_seconds
+                and facts != ALL_FACTS
+                and facts not in each.findings.lowered_facts
+            ):
+                each.findings.unstored_facts.add(facts)
+            each.findings.lowered_facts.add(facts)
+        if any(each.findings.unstored_facts for each in self.chain()):
+            self._turns.start(self._store_facts, blocking=self.blocking or not self.is_sealed)
 
     def _store_facts(self, outbox: Outbox) -> None:
         for each in self.chain():
@@ -361,47 +330,36 @@ class Owner:
 
     def _store_own_facts(self, outbox: Outbox) -> None:
         if self.may_hold and self.was_claimed:
-            for facts in self._unstored_facts.copy():
+            for facts in self.findings.unstored_facts.copy():
                 self._take(partial(self._lower_step, facts), outbox)
-                self._unstored_facts.discard(facts)
+                self.findings.unstored_facts.discard(facts)
 
     def _lower_step(self, facts: CleanupFacts, stored: Stored) -> Step:
         return machine.lower_facts(stored.record, self.claim, facts)
 
     # The end.
 
-    async def end(self, raised: bool, kind: InterruptionKind, causes: tuple[Cause, ...]) -> None:
+    async def end(self, kind: InterruptionKind, causes: tuple[Cause, ...], *, raised: bool) -> None:
         """Record the end. If an exception cuts this short, it can be called again."""
-        self.is_sealed = self.has_ended = True
+        self._advance(Phase.ENDED)
         if not self.may_hold:
             return
         if self._inners:
             self.lower(UNRECLAIMED)
         if not self.blocking:
             self.recorder.follow(self.claim.token)
-        await self._turns.take(partial(self._store_end, raised, kind, causes), self.blocking)
+        make_ending = partial(self.findings.ending, raised=raised, kind=kind, causes=causes)
+        await self._turns.take(partial(self._store_end, make_ending), blocking=self.blocking)
 
-    def _store_end(
-        self, raised: bool, kind: InterruptionKind, causes: tuple[Cause, ...], outbox: Outbox
-    ) -> None:
+    def _store_end(self, make_ending: Callable[[], Ending], outbox: Outbox) -> None:
+        """The findings are read in the turn, so they include each mark that came before it."""
         if self.may_hold and (not self._is_unsure or self._still_holds()):
-            ending = Ending(
-                raised=raised,
-                mark_stands=bool(self._marks),
-                cleanup=reduce(intersect, self._lowered.copy(), ALL_FACTS),
-                kind=self._kind or kind,
-                causes=causes,
-                unmarked_effect=self._has_unmarked_effect or bool(self.weak_marks),
-                voidable=self._is_voidable,
-                never_read_reference=not self._was_reference_read,
-                returned=self._has_returned,
-                result=self._result,
-                category=self._category,
-            )
+            ending = make_ending()
             self._is_unsure = True
             event = self._take(lambda seen: machine.end(seen.record, self.claim, ending), outbox)
-            self.has_completed = event is not None and event.name == "completed"
-            if not self.has_completed:
+            if event is not None and event.name == "completed":
+                self._advance(Phase.COMPLETED)
+            else:
                 self.was_overruled = machine.overrules(self.last_record, self.claim, ending)
         self.may_hold = False
 
@@ -416,17 +374,17 @@ class Owner:
     @property
     def lost_its_success(self) -> bool:
         """The block ended well after a fence, and nothing shows that its work was done."""
-        is_unproven = self._has_returned and not (self.has_completed or self._marks)
+        is_unproven = self.findings.has_returned and not (self.has_completed or self.findings.marks)
         return is_unproven or self.was_overruled
 
     def leave(self) -> None:
         """Always last, also if the end was never recorded."""
         if self.is_inherited:
             return
-        self.is_sealed = self.has_ended = True
+        self._advance(Phase.ENDED)
         for outer in self._outers:
             if self.may_hold:
-                outer._lowered.add(NO_FACTS)
+                outer.findings.lowered_facts.add(NO_FACTS)
             outer._inners.discard(self)
 
     def is_abandoned(self) -> bool:
@@ -437,7 +395,7 @@ class Owner:
 
     def abandon(self) -> None:
         """Give the attempt up without an end, since nothing is known of how its block ended."""
-        self._has_unmarked_effect = True
+        self.findings.has_unmarked_effect = True
         self.leave()
 
     # Shared.

@@ -46,7 +46,7 @@ class Turns:
         """An attempt has joined. If its journal is durable, async turns run in these threads."""
         self.threads = threads or self.threads
 
-    async def take(self, turn: Turn[_T], blocking: bool, *, droppable: bool = False) -> _T:
+    async def take(self, turn: Turn[_T], *, blocking: bool, droppable: bool = False) -> _T:
         """Run a turn. A `droppable` one never runs if its task is cancelled before it begins."""
         if self._pid != _process.pid:
             self._forget_parent()
@@ -54,7 +54,7 @@ class Turns:
             return self._run(turn, self._last_queued)
         return await outlast(self._queue(self.threads, turn), droppable=droppable)
 
-    def start(self, turn: Turn[None], blocking: bool) -> None:
+    def start(self, turn: Turn[None], *, blocking: bool) -> None:
         """For a call that cannot await. If it must not block, later turns wait for this one."""
         if self._pid != _process.pid:
             self._forget_parent()

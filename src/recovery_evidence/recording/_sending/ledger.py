@@ -153,13 +153,13 @@ class Ledger:
     def _take_over_marks_of_ended_threads(self) -> None:
         """A thread that has ended was no library's lasting worker, so its work was our own."""
         if self.is_promised_every_effect:
-            for mark in self.owner.weak_marks.copy():
+            for mark in self.owner.findings.weak_marks.copy():
                 if isinstance(mark, Hop) and mark.thread and not mark.is_in_live_thread:
                     self.owner.strengthen(mark)
 
     @locked
     def _check_return(self) -> Hop | None:
-        undone = None if self.owner.has_receipt else self._find_undone()
+        undone = None if self.owner.findings.has_receipt else self._find_undone()
         self.is_completing = undone is None
         return undone
 
