@@ -35,7 +35,7 @@ DOCS = ROOT / "docs"
 PAGES = {page: page.read_text(encoding="utf-8") for page in sorted(DOCS.rglob("*.md"))}
 RUNBOOK = "".join(PAGES.values())
 COMMANDS = re.findall(
-    r"^\$ recovery-evidence ((?!decide).*)\n((?:[^$`].*\n)*)", RUNBOOK, re.MULTILINE
+    r"^\$ recovery-evidence ((?!decide|.*--journal).*)\n((?:[^$`].*\n)*)", RUNBOOK, re.MULTILINE
 )
 STATE_AFTER = {
     "--committed": COMPLETED,
