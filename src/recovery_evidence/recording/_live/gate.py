@@ -206,8 +206,9 @@ class _Visit:
         if (not_done := self._close_ledger(has_failed=bool(errors))) is not None:
             errors = [not_done]
         if not errors:
+            causes = () if self._ledger.is_completing else self._ledger.causes()
             try:
-                await owner.end(InterruptionKind.UNKNOWN, self._ledger.causes(), raised=False)
+                await owner.end(InterruptionKind.UNKNOWN, causes, raised=False)
             except JournalError as trouble:
                 return trouble
             if not owner.lost_its_success:

@@ -5,7 +5,7 @@
 - A failure is *mended* by a later hop with the same method, path, query and body, at any host.
   That hop is then judged in its turn.
 - A hop is *in doubt* if it failed in a way that leaves open whether it acted. The doubt lasts until
-  such a later hop has succeeded or was declined, or until its mark is taken back.
+  a repeat that was allowed has succeeded or was declined, or until its mark is taken back.
 """
 
 from collections.abc import Collection, Iterator
@@ -63,8 +63,8 @@ class Book:
             self._add_failure(hop, _any_body(identity) if status in _CHALLENGES else route)
         elif hop.is_write and status in _MOVED:
             self._add_failure(hop, _route(_moved(identity, location)))
-        elif status != _KEY_IS_BUSY:
-            self._doubts.pop(route, None)
+        elif hop.is_allowed_repeat and status != _KEY_IS_BUSY:
+            self._end_doubts(hop, route)
         if is_doubtful or (status >= 400 and hop.redirected_write):
             self._add_doubt(hop)
         elif hop.may_have_acted or hop.redirected_write:
@@ -107,7 +107,16 @@ class Book:
         # Two hops can have one key, and then the one that would fail the attempt's end is kept.
         earlier = self._failures.pop(key, hop)
         kept = self._failures[key] = hop if _is_own_write(hop) else earlier
-        kept.failed_at = next_moment()
+        kept.failed_at = hop.failed_at = next_moment()
+
+    def _end_doubts(self, repeat: Hop, route: object) -> None:
+        remaining = [
+            doubt
+            for doubt in self._doubts.pop(route, ())
+            if doubt.failed_at > repeat.began or doubt.identity.key != repeat.identity.key
+        ]
+        if remaining:
+            self._doubts[route] = remaining
 
     def _add_doubt(self, hop: Hop) -> None:
         if (hop.redirected_write or hop).may_have_acted:

@@ -166,6 +166,7 @@ class Exchange:
             except BaseException:
                 ledger.note(Book.note_refused, hop)
                 raise
+            hop.is_allowed_repeat = True
             ledger.note(Book.note_begun, hop)
         self.hop = self._last_admitted = hop
         if self._is_too_late(place):
@@ -246,7 +247,9 @@ class Exchange:
         if self._is_too_late(place):
             hop.has_left = had_left
             raise _sealed(owner.plan.name)
-        if hop.is_write and (place.thread is not None or owner.is_sealed):
+        if hop.is_write and owner.is_sealed:
+            owner.note_unmarked_effect()  # it still counts for the attempts around this one
+        if hop.is_write and place.thread is not None:
             note_stray_write()  # a lasting worker may be doing another attempt's work
 
     def _needs_mark(self, place: Place, hop: Hop) -> bool:

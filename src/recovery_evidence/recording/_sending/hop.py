@@ -38,6 +38,8 @@ class Hop:
     """The thread beside the attempt that sends it, if it is not the attempt's own work."""
     began: int = attrs.field(factory=next_moment)
 
+    is_allowed_repeat: bool = False
+    """Earlier hops stood in its way, and a key or a hook has let it go."""
     has_left: bool = False
     """Its first byte was seen, or it was handed to code that may send without our seeing."""
     cover: Cover | None = None

@@ -60,8 +60,8 @@ class Ledger:
         self._outers: list[Ledger] = [each for each in around if not each.owner.has_completed]
         self._inners: set[Ledger] = set()  # those whose writes still count for this one
         self._lock: threading.RLock = self._outers[0]._lock if self._outers else threading.RLock()
-        self._threads: WeakSet[threading.Thread] | None = None
-        self._has_tried_write = False
+        self._threads: WeakSet[threading.Thread] | None = None  # most attempts start none
+        self._has_hops = self._has_tried_write = False  # here, or in an attempt inside this one
         self._strays_at_entry: int | None = None
         self._has_met_stray_write = False
 
@@ -76,7 +76,15 @@ class Ledger:
     @locked
     def note(self, entry: Callable[[Book, *_Ts], _T], *arguments: *_Ts) -> _T:
         """Make an entry in the book."""
+        self._note_hop()
         return entry(self.book, *arguments)
+
+    def _note_hop(self) -> None:
+        self._has_hops = True
+        for outer in self._outers:
+            if not outer.owner.has_ended:
+                outer._has_hops = True
+                outer._inners.add(self)
 
     @locked
     def note_thread(self, thread: threading.Thread) -> None:
@@ -93,17 +101,12 @@ class Ledger:
 
     @locked
     def _admit(self, hop: Hop) -> list[Hop]:
-        for outer in self._outers:
-            if not outer.owner.has_ended:
-                outer._inners.add(self)
-        if hop.is_write and hop.thread is None:
-            for each in self.chain:
-                each._has_tried_write = True
-        books = [each.book for each in (*self.chain, *self._inners)]
+        self._note_hop()
+        chain = self.chain
+        for each in chain:
+            each._has_tried_write |= hop.is_write and hop.thread is None
+        books = [each.book for each in (*chain, *self._inners)]
         obstacles = [earlier for book in books for earlier in book.find_obstacles(hop)]
-        if not obstacles and not hop.is_write:
-            self.book.note_begun(hop)
-            return []
         successes = [found for book in books if (found := book.find_success(hop))]
         has_restarted = hop.sender is Sender.CODE and any(
             book.has_failed_since(success, hop) for success in successes for book in books
@@ -159,7 +162,8 @@ class Ledger:
 
     @locked
     def _check_return(self) -> Hop | None:
-        undone = None if self.owner.findings.has_receipt else self._find_undone()
+        is_checked = self._has_hops and not self.owner.findings.has_receipt
+        undone = self._find_undone() if is_checked else None
         self.is_completing = undone is None
         return undone
 
@@ -187,11 +191,15 @@ class Ledger:
         book = self.book
         yield from filter(None, (self._find_undone(), book.last_write, book.last))
 
-    @locked
     def leave(self) -> None:
-        """Let go of the hops, unless an attempt around this one still has to reckon with them."""
         self.is_completing &= self.owner.has_completed
-        self._inners, self._threads = set(), None
+        if self._has_hops:
+            self._forget_hops()
+
+    @locked
+    def _forget_hops(self) -> None:
+        """An attempt around this one has to reckon with them for as long as this one is held."""
+        self._inners.clear()
         if not (self._outers and self._is_held(self.owner.last_record)):
             self.book = Book()
             for outer in self._outers:

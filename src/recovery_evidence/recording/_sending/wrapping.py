@@ -23,6 +23,7 @@ _LIBRARIES = {
     library.module: library for each in (httpx, logging, threads) for library in each.LIBRARIES
 }
 _METHODS = {name: attrgetter(*library.handlers) for name, library in _LIBRARIES.items()}
+_last_wrapped: dict[str, object] = {}
 _logged: set[str] = set()
 _being_found: ContextVar[str | None] = ContextVar("recovery_evidence.import", default=None)
 
@@ -59,6 +60,7 @@ def is_timeout(*errors: BaseException | None) -> bool:
 
 
 def _unwrapped() -> list[str]:
+    """Every attempt asks this, so methods that were all ours last time are only compared."""
     names = []
     for name, get_methods in _METHODS.items():
         if (module := sys.modules.get(name)) is not None:
@@ -66,7 +68,11 @@ def _unwrapped() -> list[str]:
                 methods = get_methods(module)
             except AttributeError:
                 methods = None
-            if not all(map(is_our_wrapper, methods if type(methods) is tuple else (methods,))):
+            if methods is not None and methods == _last_wrapped.get(name):
+                continue
+            if all(map(is_our_wrapper, methods if type(methods) is tuple else (methods,))):
+                _last_wrapped[name] = methods
+            else:
                 names.append(name)
     return names
 
