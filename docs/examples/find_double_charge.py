@@ -1,9 +1,11 @@
 """`check_http` finds the double charge in an ordinary retry loop, and passes the mended loop.
 
-It needs the `testing` extra and nothing else. All its traffic stays on loopback.
+It needs the `testing` extra and nothing else. All its traffic stays on loopback, and the check
+waits for none of its pauses and timeouts.
 """
 
 import json
+import time
 from http.client import HTTPException
 from urllib.request import Request, urlopen
 
@@ -14,11 +16,12 @@ def charge(url, order, headers):
     request = Request(f"{url}/charges", json.dumps({"order": order}).encode(), headers)
     for tries_left in (2, 1, 0):
         try:
-            with urlopen(request, timeout=1) as response:
+            with urlopen(request, timeout=30) as response:
                 return json.load(response)
         except (OSError, HTTPException):
             if not tries_left:
                 raise
+            time.sleep(5)
 
 
 def ordinary(service):
@@ -39,4 +42,7 @@ else:
     raise SystemExit("The check missed the double charge.")
 
 print("\nThe mended loop:\n")
-print(testing.check_http(mended, idempotency_key="Idempotency-Key"))
+report = testing.check_http(mended, idempotency_key="Idempotency-Key")
+print(f"It passed all {report.cases} cases, and gave up only in these:")
+for case, error in report.unfinished.items():
+    print(f"  {case} ({error})")

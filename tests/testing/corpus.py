@@ -224,15 +224,20 @@ async def takes_an_orderly_close_for_a_stale_connection(client, folder):
     await retry(client, client.charge, lambda e: isinstance(e, http.client.RemoteDisconnected))
 
 
-async def charge_with_urllib3s_retry(client, scheme, **options):
+async def charge_with_urllib3s_retry(client, **options):
     policy = Retry(total=2, read=0, other=0, allowed_methods=None, **options)
-    client.session.mount(scheme, HTTPAdapter(max_retries=policy))
+    client.session.mount("https://", HTTPAdapter(max_retries=policy))
     await client.charge()
 
 
 @wrong(charge(RETRY_AFTER), [RESENT, "Retry-After says when to come back"], client=Requests)
 async def resends_whenever_it_is_told_when_to_come_back(client, folder):
-    await charge_with_urllib3s_retry(client, client.url)
+    await charge_with_urllib3s_retry(client)
+
+
+@wrong(charge(*STATUS_AFTER, LATE), [RESENT], client=Requests)
+async def mounts_a_retry_of_server_errors_on_https(client, folder):
+    await charge_with_urllib3s_retry(client, status_forcelist=[500, 502, 503, 504])
 
 
 async def charge_with_one_key(client):
@@ -467,7 +472,7 @@ async def keeps_one_key_in_the_body(client, folder):
 
 @right(client=Requests)
 async def lets_urllib3_retry_refusals_alone(client, folder):
-    await charge_with_urllib3s_retry(client, client.url, respect_retry_after_header=False)
+    await charge_with_urllib3s_retry(client, respect_retry_after_header=False)
 
 
 @right()

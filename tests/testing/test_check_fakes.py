@@ -14,8 +14,7 @@ from recovery_evidence.testing import check_http
 from tests.support.checks import failure_of, post, send, twice
 from tests.support.fault_server import HOST, Listener
 
-pytestmark = pytest.mark.usefixtures("short_silence")
-
+SILENCE = "POST /charges: silence after the commit"
 KILL_AFTER = "POST /charges: kill after the commit"
 
 
@@ -83,16 +82,18 @@ def test_a_fake_in_another_thread_gets_whole_requests_and_redirects_through_the_
     fake_in_a_thread,
 ):
     def run(service):
-        with closing(http.client.HTTPConnection(service.url.removeprefix("http://"))) as client:
+        with closing(
+            http.client.HTTPConnection(service.url.partition("://")[2], timeout=20)
+        ) as client:
             client.request("POST", "/charges?a=b", b"17", {"X-Token": "hunter2"})
             response = client.getresponse()
             assert (response.status, response.read()) == (303, b"made")
             assert response.headers["Location"] == f"{service.url}/receipt"
 
     url = f"http://{HOST}:{fake_in_a_thread.server_port}/api/"
-    assert check_http(run, url).finished == 1
+    assert check_http(run, url, tls=False, only=SILENCE).finished == 0
     assert set(fake_in_a_thread.seen) == {("/api/charges?a=b", "hunter2", b"17")}
-    assert "twice" in failure_of(check_http, run, url, crashes=True, only=KILL_AFTER)
+    assert "twice" in failure_of(check_http, run, url, tls=False, crashes=True, only=KILL_AFTER)
 
 
 @pytest.mark.parametrize(
@@ -103,7 +104,7 @@ def test_a_redirect_loses_the_fakes_base_path_exactly_if_it_leads_there(
     fake_in_a_thread, given, seen
 ):
     def run(service):
-        with closing(http.client.HTTPConnection(service.url.removeprefix("http://"))) as client:
+        with closing(http.client.HTTPConnection(service.url.partition("://")[2])) as client:
             client.request("POST", "/charges", b"17")
             with client.getresponse() as response:
                 locations.add(response.headers["Location"])

@@ -3,6 +3,7 @@
 import asyncio
 import http.client
 import json
+import select
 import shutil
 import subprocess
 import threading
@@ -18,9 +19,8 @@ from recovery_evidence.testing import Report, check_http
 from tests.support import python
 from tests.support.checks import Rejected, failed_cases, failure_of, on_one_line, post, send, twice
 
-pytestmark = pytest.mark.usefixtures("short_silence")
-
 RESET_AFTER = "POST /charges: reset after the commit"
+SILENCE = "POST /charges: silence after the commit"
 KILL_AFTER = "POST /charges: kill after the commit"
 KEYED = {"idempotency_key": "Idempotency-Key"}
 
@@ -48,10 +48,11 @@ def test_each_fault_reaches_the_client_as_described_and_the_fake_only_if_it_comm
         (http.client.RemoteDisconnected, 1),
         (http.client.IncompleteRead, 1),
         *[(status, 1) for status in (500, 502, 503, 504, 503)],
+        (TimeoutError, 1),
         (504, 1),
     ]
-    assert report == Report(cases=14, finished=1)  # it outwaited the silence
-    assert len(report.unfinished) == 13
+    assert report == Report(cases=14, finished=0)
+    assert len(report.unfinished) == 14
     assert report.unfinished["POST /charges: close after the commit"] == "RemoteDisconnected"
     assert "'POST /charges: connection refused': 'ConnectionRefusedError'" in repr(report)
     with pytest.raises(attrs.exceptions.FrozenInstanceError):
@@ -103,7 +104,7 @@ def test_exactly_one_connection_is_refused_so_an_endless_retry_of_refusals_passe
 def test_a_refusal_strikes_exactly_one_of_the_connections_that_threads_make_at_once():
     def run(service):
         def attempt(path):
-            with closing(http.client.HTTPConnection(service.url.removeprefix("http://"))) as client:
+            with closing(http.client.HTTPConnection(service.url.partition("://")[2])) as client:
                 barrier.wait()
                 try:
                     client.connect()
@@ -134,8 +135,8 @@ def test_a_client_in_another_program_is_refused_too():
         command = [curl, "-qs", "--noproxy", "*", "-d", service.name, f"{service.url}/charges"]
         statuses.append(subprocess.run(command, capture_output=True).returncode)
 
-    statuses = []
-    assert "Work was lost" in failure_of(check_http, run, only="POST /charges: connection refused")
+    statuses, only = [], "POST /charges: connection refused"
+    assert "Work was lost" in failure_of(check_http, run, tls=False, only=only)
     assert statuses == [0, 0, 0, 7]  # 7 is curl's "could not connect"
 
 
@@ -154,10 +155,23 @@ def test_a_late_commit_lands_just_before_the_next_write_and_not_before_a_read():
     assert arrivals == [("GET", "/charges"), ("POST", "/charges"), ("POST", "/mails")]
 
 
-def test_a_client_that_outwaits_the_silence_gets_one_warning_at_the_callers_line():
-    with pytest.warns(UserWarning, match="outwaited .* timeout went untried") as caught:
-        check_http(post)
+def test_a_client_with_no_timeout_gets_one_warning_at_the_callers_line():
+    with pytest.warns(UserWarning, match="the client has no timeout") as caught:
+        check_http(lambda service: post(service, timeout=None))
     assert [warning.filename for warning in caught] == [__file__]
+
+
+def test_a_timeout_that_cannot_be_made_to_fire_fails_the_check(monkeypatch):
+    def run(service):
+        with closing(http.client.HTTPConnection(service.url.partition("://")[2])) as client:
+            client.request("POST", "/charges")
+            select.select([client.sock], [], [], 60)
+            client.getresponse().close()
+
+    monkeypatch.setattr(_bounds, "MAX_SILENCE_SECONDS", 0.05)
+    text = failure_of(check_http, run, only=SILENCE)
+    assert "after a timeout went untried" in on_one_line(text)
+    assert failed_cases(text) == {SILENCE}
 
 
 def test_the_calls_of_an_async_run_share_one_loop_which_is_then_closed():

@@ -8,8 +8,6 @@ from recovery_evidence.testing import check_http
 from tests.support import ROOT, python
 from tests.support.checks import Rejected, failed_cases, failure_of, on_one_line, post, send, twice
 
-pytestmark = pytest.mark.usefixtures("short_silence")
-
 
 def test_a_failure_lists_each_way_once_with_the_simplest_first():
     def run(service):
@@ -21,7 +19,7 @@ def test_a_failure_lists_each_way_once_with_the_simplest_first():
 
     lines = failure_of(check_http, run).splitlines()
     assert [line for line in lines if line[:1].strip()] == [
-        "check_http: 5 of 16 cases failed, in 2 ways.",
+        "check_http: 6 of 16 cases failed, in 2 ways.",
         "1. Work was lost: run returned, yet POST /charges was never committed. A run without a "
         "fault commits it once.",
         "2. POST /charges was committed twice, but a run without a fault commits it once.",
@@ -100,4 +98,5 @@ def test_the_readmes_example_finds_the_double_charge_and_passes_the_mended_code(
     ordinary, mended = output.split("The mended loop")
     assert "POST /charges was committed twice" in ordinary
     assert "the provider committed it, but then the connection was reset" in ordinary
-    assert "Report(cases=20, finished=15," in mended
+    assert "It passed all 20 cases" in mended
+    assert mended.count("POST /charges: outage of") == mended.count("POST") == 5

@@ -9,7 +9,14 @@ import pytest
 import requests
 
 from recovery_evidence.testing import check_http
-from tests.support.checks import Rejected, failed_cases, failure_of, on_one_line, post
+from tests.support.checks import (
+    PATIENT_SECONDS,
+    Rejected,
+    failed_cases,
+    failure_of,
+    on_one_line,
+    post,
+)
 from tests.testing.corpus import RIGHT, WRONG, Bank
 from tests.testing.corpus_clients import CLIENTS, run_without_loop
 
@@ -39,9 +46,9 @@ def bank():
 
 
 @pytest.fixture
-def check(entry, client, bank, timeout, tmp_path):
+def check(entry, client, bank, tmp_path):
     async def run(service):
-        async with client(service, timeout()).opened() as opened:
+        async with client(service, PATIENT_SECONDS).opened() as opened:
             await entry.program(opened, tmp_path)
 
     options = entry.options | (

@@ -41,7 +41,8 @@ def check_http(
     And if `run` returns, nothing has committed less often. To give up, `run` raises, and in an
     outage it has to. If it used a journal and raised, it is called again, as a queue would do.
 
-    After a fault, the pauses of `run` pass at once, and so do its timeouts during a silence.
+    After a fault, the pauses of `run` pass at once, and so do its timeouts during a silence. A
+    client that has no timeout gets its answer in the end, and you get a warning.
 
     Args:
         run: The code under test, sync or async. It gets a `service`, whose `url` is the base URL to
@@ -73,8 +74,9 @@ def check_http(
         How many cases were tried, and in which of them `run` did not return.
 
     Raises:
-        AssertionError: A law was broken, or `run` could not be checked, as when it hangs or fails
-            with no fault. The text says what happened and what to try.
+        AssertionError: A law was broken, or `run` could not be checked, as when it hangs, fails
+            with no fault, or has a timeout that cannot be made to fire. The text says what
+            happened and what to try.
         TypeError: An argument has the wrong type, or an event loop is running in this thread.
         ValueError: `provider` is not on loopback, `hosts` holds something other than a name,
             `only` names no case, or `crashes` is set on a platform without `fork`.

@@ -47,8 +47,7 @@ class Case:
         self.history: list[str] = []
         self.endings: list[CallEnd] = []
         self.has_fired = False
-        self.was_outwaited = False
-        self.silence: Silence | None = None  # how the latest one ended that was outwaited
+        self.silence: Silence | None = None  # set if the client did not give up during one
         self.requests = 0
         self.seconds = 0.0  # how long its calls took
         self.has_used_journal = False  # this is not known of a fork
@@ -149,5 +148,5 @@ class Case:
         link.reset()
 
     def note_outwaited(self, silence: Silence) -> None:
-        self.was_outwaited, self.silence = True, silence
+        self.silence = silence
         self.history.append("the client outwaited the silence, and got the answer after all")

@@ -25,6 +25,7 @@ from .faults import Action, Script
 from .harness import Harness
 from .in_process import Run
 from .laws import Breach, Commits, Counts
+from .listener import Silence
 from .reach import Reach
 from .report import Report
 from .text import first_few
@@ -47,6 +48,9 @@ class Protocol(Generic[_C]):
 
     check: str  # the name of the public function
     reach: Reach
+    # Whether a timeout that the check cannot make fire is a failure. Some clients of other
+    # protocols, such as psycopg, wait in C and have no timeout that could be shortened.
+    needs_timeouts_tried = False
     # What to try if a clean run commits nothing, or raises.
     why_nothing_commits: str
     why_run_raises: str
@@ -99,16 +103,15 @@ def run_check(
         )
     if halt is not None:
         failures.append(report.describe_halt(protocol.check, halt.reason, halt.case))
+    silences = {case.silence: case for case in reversed(engine.tried) if case.silence is not None}
+    if Silence.OUTWAITED in silences and protocol.needs_timeouts_tried:
+        case = silences[Silence.OUTWAITED]
+        failures.append(report.describe_halt(protocol.check, report.on_silence(case), case))
     if failures:
         cause = halt.case.endings[-1].error if halt else None
         raise AssertionError("\n\n".join(failures)) from cause
-    if any(case.was_outwaited for case in engine.tried):
-        warnings.warn(
-            f"{protocol.check}: the client outwaited {_bounds.MAX_SILENCE_SECONDS:g} seconds of "
-            "silence, so what your code does after a timeout went untried. Give the client a "
-            "shorter timeout in this test.",
-            stacklevel=3,
-        )
+    for case in silences.values():
+        warnings.warn(f"{protocol.check}: {report.on_silence(case)}", stacklevel=3)
     return report.summarize(engine.tried)
 
 

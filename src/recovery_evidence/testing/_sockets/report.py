@@ -8,10 +8,12 @@ from typing import final
 
 import attrs
 
+from ... import _bounds
 from ..._bounds import MAX_SHOWN_LINES
 from .case import MAX_OUTAGE_FAILURES, Case
 from .faults import Action
 from .laws import Breach, Diagnosis
+from .listener import Silence
 from .text import counted, first_few, printable
 
 NO_FAULT = "no fault"
@@ -158,6 +160,20 @@ def describe_halt(check: str, reason: str, case: Case) -> str:
     if case.script is not None:
         lines.append(f"   Replay: {as_option(replay_text(case))}")
     return "\n".join(lines)
+
+
+def on_silence(case: Case) -> str:
+    """For a case whose client went on waiting."""
+    if case.silence is Silence.NO_TIMEOUT:
+        return (
+            "the client has no timeout, so it waits for ever if an answer is lost. Give it one, "
+            "and the check will test what your code does when it fires."
+        )
+    return (
+        f"the client outwaited {_bounds.MAX_SILENCE_SECONDS:g} seconds of silence, so what your "
+        "code does after a timeout went untried. The check cannot hurry a client that waits "
+        "outside Python's sockets and asyncio. Give it a shorter timeout in this test."
+    )
 
 
 def _complexity(breach: Breach) -> tuple[int, int]:

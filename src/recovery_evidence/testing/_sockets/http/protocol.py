@@ -86,6 +86,7 @@ class HttpService:
 
 class HttpProtocol(Protocol[HttpCase]):
     check = "check_http"
+    needs_timeouts_tried = True
     why_nothing_commits = (
         "A request commits if it goes to service.url or a name in hosts=, is no GET, HEAD or "
         "OPTIONS, is not harmless, and gets a status below 400."

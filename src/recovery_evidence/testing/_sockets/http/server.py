@@ -192,7 +192,7 @@ class HttpCase(Case):
             return
         if self._options.idempotency_key is not None:
             self.reachable_sequels.add(Sequel.KEY_IN_USE)
-        if not self.endings and not self.was_outwaited:
+        if not self.endings and self.silence is None:
             self.reachable_sequels.add(Sequel.OUTAGE)
 
     def _is_on_targets_route(self, arrival: Arrival) -> bool:
