@@ -15,13 +15,12 @@ from types import ModuleType
 from typing import Any
 
 from .._recorder import logger
-from .libraries import httpx, logging, threads
+from .libraries import http_client, httplib2, httpx, logging, requests, threads, urllib3
 from .places import find_place
 from .wrapper import Library, is_our_wrapper, make_wrapper
 
-_LIBRARIES = {
-    library.module: library for each in (httpx, logging, threads) for library in each.LIBRARIES
-}
+_FILES = (http_client, httplib2, httpx, logging, requests, threads, urllib3)
+_LIBRARIES = {library.module: library for each in _FILES for library in each.LIBRARIES}
 _METHODS = {name: attrgetter(*library.handlers) for name, library in _LIBRARIES.items()}
 _last_wrapped: dict[str, object] = {}
 _logged: set[str] = set()
