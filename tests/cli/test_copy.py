@@ -23,6 +23,7 @@ from recovery_evidence.recording import (
 from recovery_evidence.recording._core.model import Receipt
 from recovery_evidence.recording._recorder import Recorder
 from recovery_evidence.recording._stores.postgres.connection import Connection
+from recovery_evidence.recording._stores.protocol import Mode
 from tests.support import wait_until
 from tests.support.forks import start
 from tests.support.journals import (
@@ -206,7 +207,9 @@ def test_copy_can_be_run_again_after_a_kill_at_any_write(kinds, new_place, run, 
         if process.exitcode == 0:
             break
         assert process.exitcode == -signal.SIGKILL
-        is_retired = "it is retired" in run("status", *place.as_journal)
+        is_retired = place.sql("SELECT mode FROM journal") == [(Mode.RETIRED.value,)]
+        status = run("status", *place.as_journal, status=int(is_retired))
+        assert ("it is retired" in status) is is_retired
         if is_open := takes_steps(target):
             assert is_retired
         seen.add((is_retired, is_open))

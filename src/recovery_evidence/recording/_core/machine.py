@@ -299,10 +299,6 @@ def accepts(record: Record, intent: str | None) -> bool:
     return record.claim is None or record.claim.intent in (None, intent)
 
 
-def is_known_committed(record: Record) -> bool:
-    return record.known_committed
-
-
 def fenced(claim: Claim) -> AttemptSealedError:
     name = claim.operation
     return AttemptSealedError(f"attempt {claim.number} of {name!r} was fenced", name)
@@ -337,7 +333,7 @@ def _is_safe(evidence: InterruptionEvidence) -> bool:
 
 
 def _settle(record: Record, evidence: InterruptionEvidence) -> Record:
-    """Ask the rule. No void frees this quarantine, unless the calling step then allows it."""
+    """Ask the rule. A step whose quarantine a void may end has to set `voidable` again."""
     state = OperationState.READY if _is_safe(evidence) else OperationState.QUARANTINED
     return evolve(record, state=state, evidence=evidence, held_by=None, voidable=False)
 
@@ -401,7 +397,7 @@ def _late(record: Record, event: Event, news: InterruptionEvidence) -> Step:
         return record, event
     latest = record.claim or owner  # the journal may have forgotten the name
     after = evolve(record, claim=latest)
-    if record.state is OperationState.WITHDRAWN:
+    if record.state is OperationState.WITHDRAWN:  # it stays so, but its evidence must stay true
         if record.evidence is not None:
             return evolve(after, evidence=_weakest(latest, record.evidence, news)), event
         return evolve(after, evidence=event.evidence if is_latest(after, owner) else None), event

@@ -71,7 +71,10 @@ class SqliteStore:
             row = self._fetch(db, name)
             if not takes_step(row["mode"], event):
                 raise self._file.error(WHY_CLOSED[row["mode"]])
-            if not _is_same(self._decode(db, row), before):
+            # Each replay first tries to claim its name as a new one. The length of the history
+            # refutes that guess without decoding the row.
+            is_stale = (row["revision"] or 0) != before.steps
+            if is_stale or not _is_same(self._decode(db, row), before):
                 db.execute("ROLLBACK")
                 return None
             self._file.upgrade(db)
@@ -126,10 +129,7 @@ class SqliteStore:
         size = 0
         with closing(db.execute(query, {"start": start, "state": state and state.value})) as found:
             for each in found:
-                row = {
-                    **dict.fromkeys(sql.ADDED_COLUMNS),
-                    **dict(zip(each.keys(), each, strict=True)),
-                }
+                row = {**dict.fromkeys(sql.ADDED_COLUMNS), **each}
                 if type(row["name"]) is not str or row["name"] < start:
                     raise self._file.error("its list of names is corrupt")
                 events = self._events(db, row) if histories else []
