@@ -13,7 +13,7 @@ import pytest
 from recovery_evidence.adapters import aiohttp as aiohttp_adapter
 from recovery_evidence.adapters import httpx as httpx_adapter
 from recovery_evidence.recording import AttemptSealedError, SqliteJournal
-from recovery_evidence.recording._for_adapters import was_ever_marked
+from recovery_evidence.recording._live.owner import Owner
 from tests.support.journals import COMPLETED, QUARANTINED, READY
 
 RIVAL = """
@@ -23,10 +23,16 @@ for statement in sys.stdin:
     db.execute(statement)
     print(flush=True)"""
 
+
+class Custom(httpx.AsyncHTTPTransport):
+    async def handle_async_request(self, request):
+        return await super().handle_async_request(request)
+
+
 CLIENTS = {
     "httpx": lambda: httpx.AsyncClient(trust_env=False, verify=False),
     "httpx2": lambda: httpx2.AsyncClient(trust_env=False, verify=False),
-    "marks at once": lambda: httpx.AsyncClient(trust_env=False, verify=False, http2=True),
+    "marks at once": lambda: httpx.AsyncClient(transport=Custom(verify=False)),
     "aiohttp": aiohttp.ClientSession,
 }
 CASES = [(name, loop) for name in CLIENTS for loop in ("asyncio", "trio")]
@@ -66,45 +72,58 @@ def run(request):
     return lambda main: anyio.run(start, main, backend=loop)
 
 
-async def until_it_is_marking(attempt):
+@pytest.fixture
+def until_it_is_marking(monkeypatch):
     """A mark that blocked the loop would keep this from returning until the mark had failed."""
-    while not was_ever_marked(attempt):
-        await anyio.sleep(0.005)
-    await anyio.sleep(0.05)
+    mark, marks = Owner.mark, []
+
+    def noting(*arguments, **options):
+        marks.append(True)
+        return mark(*arguments, **options)
+
+    async def wait():
+        while not marks:
+            await anyio.sleep(0.005)
+        await anyio.sleep(0.05)
+
+    monkeypatch.setattr(Owner, "mark", noting)
+    return wait
 
 
-def test_other_tasks_run_on_while_a_mark_waits(run, rival, serve, operation):
+def test_other_tasks_run_on_while_a_mark_waits(run, rival, until_it_is_marking, serve, operation):
     server = serve()
 
-    async def unlock(attempt):
-        await until_it_is_marking(attempt)
+    async def unlock():
+        await until_it_is_marking()
         assert server.seen == []
         rival("ROLLBACK")
 
     async def main(client, watcher, tasks):
-        async with operation.attempt(watcher) as attempt:
+        async with operation.attempt(watcher):
             rival("BEGIN IMMEDIATE")
-            tasks.start_soon(unlock, attempt)
+            tasks.start_soon(unlock)
             await client.post(server.url)
 
     run(main)
     assert (operation.state, server.commits) == (COMPLETED, 1)
 
 
-def test_a_task_cancelled_during_its_mark_leaves_the_operation_ready(run, rival, serve, operation):
+def test_a_task_cancelled_during_its_mark_leaves_the_operation_ready(
+    run, rival, until_it_is_marking, serve, operation
+):
     server = serve()
 
-    async def cancel(attempt, scope):
-        await until_it_is_marking(attempt)
+    async def cancel(scope):
+        await until_it_is_marking()
         scope.cancel()
         await anyio.sleep(0.02)
         rival("ROLLBACK")
 
     async def main(client, watcher, tasks):
         with anyio.CancelScope() as scope:
-            async with operation.attempt(watcher) as attempt:
+            async with operation.attempt(watcher):
                 rival("BEGIN IMMEDIATE")
-                tasks.start_soon(cancel, attempt, scope)
+                tasks.start_soon(cancel, scope)
                 await client.post(server.url)
         assert (scope.cancelled_caught, operation.state, server.seen) == (True, READY, [])
         async with operation.attempt(watcher):
@@ -116,7 +135,9 @@ def test_a_task_cancelled_during_its_mark_leaves_the_operation_ready(run, rival,
 
 @pytest.mark.parametrize("run", AT_THE_FIRST_BYTE, indirect=True, ids=" on ".join)
 @pytest.mark.parametrize("fails", [True, False])
-def test_a_block_that_ends_during_a_mark_sends_nothing(run, rival, serve, operation, fails):
+def test_a_block_that_ends_during_a_mark_sends_nothing(
+    run, rival, until_it_is_marking, serve, operation, fails
+):
     server = serve()
 
     async def post(client):
@@ -129,10 +150,10 @@ def test_a_block_that_ends_during_a_mark_sends_nothing(run, rival, serve, operat
 
     async def main(client, watcher, tasks):
         with suppress(OSError):
-            async with operation.attempt(watcher) as attempt:
+            async with operation.attempt(watcher):
                 rival("BEGIN IMMEDIATE")
                 tasks.start_soon(post, client)
-                await until_it_is_marking(attempt)
+                await until_it_is_marking()
                 tasks.start_soon(unlock)
                 if fails:
                     raise OSError

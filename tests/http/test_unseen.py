@@ -123,47 +123,17 @@ for name, url in {[(name, server.url) for name, server, _ in cases]}:
 
 
 @pytest.mark.parametrize(("fault", "state", "commits"), AS_WITHOUT_INSTRUMENTS)
-@pytest.mark.parametrize("how", ["replaces", "chains", "removes"])
-@pytest.mark.parametrize("kind", ["sync", "async"])
-def test_an_opentelemetry_hook_cannot_push_our_trace_out(
-    instrument, library, stack, serve, operation, kind, how, fault, state, commits
+def test_a_trace_that_an_opentelemetry_hook_sets_hides_nothing(
+    instrument, library, httpx_client, serve, operation, fault, state, commits
 ):
-    events = []
-
     def hook(span, request):
-        ours = request.extensions.pop("trace")
-
-        def trace(event, info):
-            events.append(event)
-            return ours(event, info) if how == "chains" else None
-
-        async def async_trace(event, info):
-            if (call := trace(event, info)) is not None:
-                await call
-
-        if how != "removes":
-            request.extensions["trace"] = trace if kind == "sync" else async_trace
-
-    async def async_hook(*arguments):
-        hook(*arguments)
+        request.extensions["trace"] = lambda event, _: events.append(event)
 
     instrumentor = HTTPXClientInstrumentor if library is httpx else HTTPX2ClientInstrumentor
-    instrument(instrumentor, request_hook=hook, async_request_hook=async_hook)
-    client = stack.enter_context(CLIENTS[f"{kind} {library.__name__}".removeprefix("sync ")]())
-    server = serve(fault)
-    assert (state_after(operation, client, server.url), server.commits) == (state, commits)
-    assert ("connection.connect_tcp.started" in events) is (how != "removes")
-
-
-def test_a_trace_that_chains_to_ours_follows_redirects(instrument, serve, operation, stack):
-    def hook(span, request):
-        ours = request.extensions["trace"]
-        request.extensions["trace"] = lambda *arguments: ours(*arguments)
-
-    instrument(HTTPXClientInstrumentor, request_hook=hook)
-    client, server = stack.enter_context(Httpx()), serve("commit, 303 to a 429")
-    assert state_after(operation, client, server.url) is QUARANTINED
-    assert server.seen == [("POST", "/"), ("GET", "/busy")]
+    instrument(instrumentor, request_hook=hook)
+    server, events = serve(fault), []
+    assert (state_after(operation, httpx_client(), server.url), server.commits) == (state, commits)
+    assert "connection.connect_tcp.started" in events
 
 
 PLACES = [

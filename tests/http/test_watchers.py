@@ -14,7 +14,7 @@ import requests
 
 from recovery_evidence import InterruptionKind, wire
 from recovery_evidence.adapters import Request, Response, http_rules, watched_clients
-from recovery_evidence.recording import SqliteJournal, manual, require_attempt
+from recovery_evidence.recording import AttemptSealedError, SqliteJournal, manual, require_attempt
 from tests.support import command, forks, wait_until
 from tests.support.clients import CLIENTS, Httpx, client_tls, is_429, through_http_client
 from tests.support.deliveries import WATCHERS, deliver, in_a_block, then_fail
@@ -86,16 +86,17 @@ def test_refuting_a_mark_does_not_excuse_a_write_from_before_it(post, serve):
 
 
 @pytest.mark.parametrize("watcher", ["watched_clients", "manual"])
-@pytest.mark.parametrize(("fault", "state"), [("refused", READY), ("commit, 200", QUARANTINED)])
-def test_a_worker_killed_under_a_lease_leaves_its_write_in_the_journal(
-    serve, path, watcher, fault, state
+@pytest.mark.parametrize("deed", ["a refused write", "a write", "a fork"])
+def test_a_worker_killed_under_a_lease_is_retried_only_if_nothing_can_have_left(
+    serve, path, watcher, deed
 ):
-    server = serve(fault)
+    server, state = (serve("refused"), READY) if "refused" in deed else (serve(), QUARANTINED)
 
     def work():
         with SqliteJournal(path).operation("a").attempt(*WATCHERS[watcher], lease=0.05):
-            with suppress(OSError):
-                through_http_client(server.url)
+            if deed != "a fork" or os.fork() == 0:
+                with suppress(OSError):
+                    through_http_client(server.url)
             os.kill(os.getpid(), signal.SIGKILL)
 
     (worker := forks.start(work)).join()
@@ -117,7 +118,7 @@ def test_a_write_that_is_cancelled_is_in_doubt(name, serve, operation, stack):
             await asyncio.wait([sending])
             await client.asend("POST", server.url)
 
-    with suppress(RuntimeError):
+    with pytest.raises(AttemptSealedError):
         client.run(charge())
     assert (operation.state, server.commits) == (QUARANTINED, 1)
 
@@ -134,15 +135,22 @@ class FrozenError(Exception):
     reason: str
 
 
-@pytest.mark.parametrize("error", [FrozenError("blocked"), httpx.ReadTimeout("late")], ids=repr)
-def test_a_transports_error_reaches_the_caller_whole_and_gives_its_kind(operation, error):
-    def handler(_):
-        raise error
+def test_a_frozen_exception_passes_whole_through_the_wrappers(serve):
+    def body():
+        yield b"17"
+        raise FrozenError("blocked")
 
-    with pytest.raises(type(error)) as caught, operation.attempt(watched_clients):
-        httpx.Client(transport=httpx.MockTransport(handler)).post("http://127.0.0.1")
-    kind = InterruptionKind.ERROR if type(error) is FrozenError else InterruptionKind.TIMEOUT
-    assert (caught.value, operation.evidence.kind) == (error, kind)
+    ending = deliver(lambda: requests.post(serve().url, body()), watched_clients)
+    assert ending == (QUARANTINED, FrozenError)
+
+
+def test_an_unwatched_clients_timeout_gives_its_kind(operation):
+    def time_out(_):
+        raise httpx.ReadTimeout("late")
+
+    with pytest.raises(httpx.ReadTimeout), operation.attempt(watched_clients):
+        httpx.Client(transport=httpx.MockTransport(time_out)).post("http://127.0.0.1")
+    assert operation.evidence.kind is InterruptionKind.TIMEOUT
 
 
 @pytest.mark.parametrize(
@@ -227,6 +235,6 @@ def test_the_evidence_says_which_request_it_was_and_nothing_that_was_in_it(
 @pytest.mark.large
 def test_show_prints_the_request_and_the_callers_own_frame(post, serve, path):
     deliver(lambda: post(serve("502").url), journal=SqliteJournal(path))
-    shown = command("--journal", path, "show", "work")
+    shown = command("show", path, "work")
     assert "POST 127.0.0.1: 502" in shown.stdout, shown.stderr
     assert "clients.py" in shown.stdout

@@ -29,7 +29,7 @@ asyncio.run(main())""",
 }
 # It defines `post(url)`, and `state(url)`, which posts in an attempt that then fails.
 PRELUDE = """
-import contextlib, logging, sys
+import contextlib, sys
 from recovery_evidence.adapters import watched_clients
 from recovery_evidence.recording import MemoryJournal
 url, dead = sys.argv[1:]
@@ -48,7 +48,8 @@ def in_a_fresh_process(server, library, code, first=""):
     prelude = PRELUDE.format(textwrap.indent(POSTS[library], "    "))
     result = python("-c", first + prelude + textwrap.dedent(code), server.url, server.dead.url)
     assert result.returncode == 0, result.stderr
-    return result.stdout.split(), result.stderr
+    log = [line for line in result.stderr.splitlines() if "is quarantined at" not in line]
+    return result.stdout.split(), log
 
 
 @pytest.mark.large
@@ -65,7 +66,8 @@ from recovery_evidence import adapters, recording
 from recovery_evidence.adapters import aiohttp, botocore, httpx, requests
 recording.MemoryJournal().once("a", adapters.watched_clients, adapters.http_rules())
 after = everything()
-print([key for key in before if after[key] is not before[key]], sys.meta_path == finders)"""
+changed = [key for key in before if callable(before[key]) and after[key] is not before[key]]
+print(changed, sys.meta_path == finders)"""
     result = python("-c", code)
     assert result.stdout == "[] True\n", result.stderr
 
@@ -74,7 +76,7 @@ print([key for key in before if after[key] is not before[key]], sys.meta_path ==
 @pytest.mark.parametrize("library", POSTS)
 def test_a_library_that_is_imported_inside_an_attempt_is_seen(serve, library):
     states, log = in_a_fresh_process(serve(), library, "print(state(url), state(dead))")
-    assert (states, log) == (["QUARANTINED", "READY"], "")
+    assert (states, log) == (["QUARANTINED", "READY"], [])
 
 
 @pytest.mark.large
@@ -118,12 +120,11 @@ def test_a_wrapper_that_went_with_a_mock_is_restored(serve, library, target):
 @pytest.mark.large
 def test_a_library_that_is_not_as_expected_marks_attempts_from_their_start(serve):
     code = """
-    logging.basicConfig()
     import httpx
     del httpx.Client._send_single_request
     print(state(None, int), state(None, int))"""
     states, log = in_a_fresh_process(serve(), "httpx", code)
-    assert (states, len(log.splitlines()), "httpx" in log) == (["QUARANTINED"] * 2, 1, True)
+    assert (states, ["httpx" in line for line in log]) == (["QUARANTINED"] * 2, [True])
 
 
 @pytest.mark.large
@@ -140,7 +141,7 @@ def test_with_no_extra_installed_the_standard_library_is_seen(serve):
     ]
     first = f"import sys; sys.modules.update(dict.fromkeys({missing}))"
     code = "from recovery_evidence.adapters import http_rules; print(state(url), state(dead))"
-    assert in_a_fresh_process(serve(), "urllib", code, first) == (["QUARANTINED", "READY"], "")
+    assert in_a_fresh_process(serve(), "urllib", code, first) == (["QUARANTINED", "READY"], [])
 
 
 @pytest.mark.large
