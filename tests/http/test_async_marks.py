@@ -14,7 +14,7 @@ from recovery_evidence.adapters import aiohttp as aiohttp_adapter
 from recovery_evidence.adapters import httpx as httpx_adapter
 from recovery_evidence.recording import AttemptSealedError, SqliteJournal
 from recovery_evidence.recording._live.owner import Owner
-from tests.support.journals import COMPLETED, QUARANTINED, READY
+from tests.support.journals import COMPLETED, READY
 
 RIVAL = """
 import sqlite3, sys
@@ -159,7 +159,7 @@ def test_a_block_that_ends_during_a_mark_sends_nothing(
                     raise OSError
 
     run(main)
-    assert (operation.state, server.commits) == (QUARANTINED, 0)
+    assert (operation.state, server.seen) == (READY, [])
 
 
 def test_an_async_block_that_ends_well_without_an_effect_leaves_the_operation_ready(run, operation):

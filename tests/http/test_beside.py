@@ -11,6 +11,7 @@ from contextlib import suppress
 import anyio
 import httpx
 import pytest
+import trio
 
 from recovery_evidence.adapters import watched_clients
 from recovery_evidence.recording import AttemptSealedError, NotDoneError
@@ -228,6 +229,43 @@ def test_a_task_that_outlives_its_failed_attempt_sends_nothing(serve, operation)
 
     asyncio.run(main())
     assert server.seen == []
+
+
+def test_a_task_that_outlives_a_failed_bare_attempt_may_still_read(serve, operation):
+    """It may be a library's lasting task, and there is no retry for it to disturb."""
+
+    async def main():
+        async with httpx.AsyncClient(verify=False) as client:
+            with suppress(KeyError):
+                async with operation.attempt():
+                    task = asyncio.create_task(client.get(serve().url))
+                    raise KeyError
+            return await task
+
+    assert asyncio.run(main()).status_code == 200
+
+
+def test_the_thread_in_which_trio_looks_up_a_name_costs_no_retry(serve, operation):
+    async def main():
+        async with httpx.AsyncClient(verify=False) as client, operation.attempt(watched_clients):
+            await client.post(f"http://localhost:{serve('refused').port}")
+
+    with pytest.raises(httpx.ConnectError):
+        trio.run(main)
+    assert operation.state is READY
+
+
+@pytest.mark.parametrize(("fault", "state"), [("commit, 200", COMPLETED), ("503", QUARANTINED)])
+def test_a_write_in_a_multiprocessing_thread_pool_of_the_attempts_own_counts(
+    post, serve, run, fault, state
+):
+    """Leaving its `with` block does not wait for its threads."""
+
+    def work():
+        with multiprocessing.pool.ThreadPool(1) as pool:
+            pool.apply(error_of, [lambda: post(serve(fault).url)])
+
+    assert {run(work).state for _ in range(5)} == {state}
 
 
 def test_a_write_that_is_under_way_in_a_started_thread_is_not_sent_by_its_starter(post, serve, run):

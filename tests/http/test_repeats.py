@@ -130,6 +130,34 @@ def test_a_loop_that_starts_over_after_a_refused_connection_is_stopped(any_clien
     assert (run(work), server.commits) == (REFUSED, 1)
 
 
+def test_a_batch_that_starts_over_does_not_repeat_what_succeeded_after_its_failure(
+    any_client, serve, run
+):
+    server = serve("429")
+    assert run(script(any_client, server, *["POST /1", "POST /2"] * 2)) == REFUSED
+    assert server.committed == ["/2", "/1"]
+
+
+def test_a_loop_that_starts_over_at_a_second_host_is_stopped(any_client, serve, run):
+    first, second = serve("commit, 200", "429"), serve()
+    steps = [script(any_client, server, "POST /1", "POST /2") for server in (first, second)]
+    assert (run(lambda: [each() for each in steps]), second.committed) == (REFUSED, [])
+
+
+@pytest.mark.parametrize(
+    ("fault", "ending"), [("commit, 200", DONE), ("429", (QUARANTINED, NotDoneError))]
+)
+def test_two_uploads_of_one_length_are_two_writes(httpx_client, serve, run, fault, ending):
+    client, server = httpx_client().raw, serve(fault)
+
+    def work():
+        for name in ("ann", "bob"):
+            client.post(server.url, data={"to": name}, files={"invoice": b"17"})
+            client.get(f"{server.url}/403")
+
+    assert run(work) == ending
+
+
 def test_polling_by_post_goes_on_once_a_later_failure_is_mended(any_client, serve, run):
     server = serve("commit, 200", "commit, 200", "429")
     server.read_statuses.append(503)
