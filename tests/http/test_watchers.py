@@ -235,6 +235,6 @@ def test_the_evidence_says_which_request_it_was_and_nothing_that_was_in_it(
 @pytest.mark.large
 def test_show_prints_the_request_and_the_callers_own_frame(post, serve, path):
     deliver(lambda: post(serve("502").url), journal=SqliteJournal(path))
-    shown = command("show", path, "work")
+    shown = command("show", "--journal", path, "work")
     assert "POST 127.0.0.1: 502" in shown.stdout, shown.stderr
     assert "clients.py" in shown.stdout
