@@ -8,6 +8,7 @@
   a repeat that was allowed has succeeded or was declined, or until its mark is taken back.
 """
 
+from collections import deque
 from collections.abc import Collection, Iterator
 from urllib.parse import unquote, urlsplit
 
@@ -31,7 +32,8 @@ class Book:
         self.unanswered: dict[object, set[Hop]] = {}  # by twin
         self.last: Hop | None = None
         self.last_write: Hop | None = None
-        self._successes: dict[object, Hop] = {}  # writes, by twin
+        self._successes: dict[object, Hop] = {}  # writes, by what they sent to any host
+        self._latest_successes: deque[Hop] = deque(maxlen=MAX_REMEMBERED_REQUESTS)
         self._failures: dict[object, Hop] = {}  # by what would mend them, the latest last
         self._doubts: dict[object, list[Hop]] = {}  # the same
         self._redirects: dict[object, Hop] = {}  # writes, by the place to which they lead
@@ -48,6 +50,17 @@ class Book:
             hop.redirected_write = self._redirects.get((hop.identity.path, hop.identity.query))
         elif hop.sender is not Sender.CODE:
             self._last_page_write = hop
+        else:
+            self._note_resend(hop)
+
+    def _note_resend(self, hop: Hop) -> None:
+        """A batch that goes on past a failure, and is then run again, resends that write first."""
+        route = _route(hop.identity)
+        failed = self._failures.get(route)
+        if failed is not None and failed.status not in _MOVED and _is_own_write(failed):
+            while self._latest_successes and self._latest_successes[-1].began > failed.began:
+                success = self._latest_successes.pop()
+                success.is_behind_a_restart = _route(success.identity) != route
 
     def note_refused(self, hop: Hop) -> None:
         """The hop was never let in, so it mends nothing. Its work is still to be done."""
@@ -93,7 +106,8 @@ class Book:
 
     def _note_success(self, hop: Hop, status: int, location: str | None) -> None:
         if hop.is_write and (status < 300 or status in _SEE_OTHER):
-            self._successes[_bounded(self._successes, hop.identity.twin)] = hop
+            self._successes[_bounded(self._successes, _at_any_host(hop.identity))] = hop
+            self._latest_successes.append(hop)
             self._has_page_succeeded |= hop.sender is not Sender.CODE and status not in _MOVED
         # If the read that follows fails, the client's whole call fails, and an SDK starts again
         # with the write.
@@ -141,15 +155,19 @@ class Book:
                     yield doubt.redirected_write or doubt
         if hop.is_write:
             yield from self.unanswered.get(hop.identity.twin, ())
-            if (success := self.find_success(hop)) is not None and success.status in _SEE_OTHER:
+            success = self.find_success(hop)
+            is_redirected = success is not None and success.status in _SEE_OTHER
+            if success and is_redirected and success.identity.origin == hop.identity.origin:
                 yield success
 
     def find_success(self, hop: Hop) -> Hop | None:
-        success = self._successes.get(hop.identity.twin) or self._successes.get(_TOO_MANY)
+        success = self._successes.get(_at_any_host(hop.identity)) or self._successes.get(_TOO_MANY)
         return success if success is not None and success.may_have_acted else None
 
     def has_failed_since(self, success: Hop, hop: Hop) -> bool:
         """Whether a failure followed `success` that `hop` does not mend, as in a restarted loop."""
+        if success.is_behind_a_restart:
+            return True
         route = _route(hop.identity)
         for key, failed in reversed(self._failures.items()):
             if failed.failed_at < success.began:
@@ -178,6 +196,10 @@ def _route(identity: Identity) -> object:
     """Two streams of unknown length may be anything, so only a key shows that they are the same."""
     content = identity.content or identity.key or object()
     return identity.method, identity.path, identity.query, content
+
+
+def _at_any_host(identity: Identity) -> object:
+    return identity.method, identity.path, identity.query, identity.content
 
 
 def _any_body(identity: Identity) -> object:

@@ -169,7 +169,7 @@ class Exchange:
             hop.is_allowed_repeat = True
             ledger.note(Book.note_begun, hop)
         self.hop = self._last_admitted = hop
-        if self._is_too_late(place):
+        if self._is_too_late(place, hop):
             refusal = _sealed(ledger.owner.plan.name)
             self.failed(refusal)
             raise refusal
@@ -192,10 +192,11 @@ class Exchange:
             owner.plan.name,
         )
 
-    def _is_too_late(self, place: Place) -> bool:
-        """Once an attempt is over, only one that has completed can do without a retry."""
+    def _is_too_late(self, place: Place, hop: Hop) -> bool:
+        """An attempt that is over may be retried, so its leftover work must have no effect."""
         ledger = place.ledger
-        return ledger.owner.is_sealed and place.thread is None and not ledger.is_completing
+        is_over = ledger.owner.is_sealed and place.thread is None and not ledger.is_completing
+        return is_over and (hop.is_write or self._is_promised(place))
 
     def _require_lookup(self) -> None:
         # A lookup can leave a task behind that is still connecting when the hook returns. By then
@@ -244,7 +245,7 @@ class Exchange:
         # If the attempt ends in another thread just now, either it sees that this hop has left, or
         # the check below sees that it has ended.
         had_left, hop.has_left = hop.has_left, True
-        if self._is_too_late(place):
+        if self._is_too_late(place, hop):
             hop.has_left = had_left
             raise _sealed(owner.plan.name)
         if hop.is_write and owner.is_sealed:

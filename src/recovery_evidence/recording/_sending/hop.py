@@ -46,6 +46,8 @@ class Hop:
     """The caller's mark that stood when it left, if it has no mark of its own."""
     is_refuted: bool = False
     status: int | None = None
+    is_behind_a_restart: bool = False
+    """It succeeded between another write's failure and that write's resend."""
     failure: Cause | None = None
     failed_at: int = 0
     redirected_write: "Hop | None" = None

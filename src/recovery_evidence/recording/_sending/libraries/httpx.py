@@ -4,13 +4,14 @@ import sys
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import aclosing
 from functools import partial
+from hashlib import sha256
 from types import ModuleType
 from typing import Any, NamedTuple
 
 from ..._threads import run_blocking
 from ..exchange import ClientCall, Exchange, Sending, begin, join
 from ..places import Place, note_sent_outside
-from ..request import make_request
+from ..request import Identity, Request, make_request
 from ..rules import rules_of
 from ..wrapper import MOCKS, Library, defining_package
 
@@ -73,9 +74,11 @@ def _begin(client: Any, request: Any) -> Sending | None:
     def make_exchange(place: Place | None) -> Exchange:
         library = library_of(client)
         body = b"".join(request.stream) if isinstance(request.stream, library.ByteStream) else None
+        described = make_request(request.method, request.url, request.headers.raw, body)
         return Exchange(
             place,
-            make_request(request.method, request.url, request.headers.raw, body),
+            described,
+            identity=_form_identity(described, request.stream),
             client=rules,
             subject=request,
             past_connecting=tuple(getattr(library, name) for name in _PAST_CONNECTING),
@@ -83,6 +86,20 @@ def _begin(client: Any, request: Any) -> Sending | None:
 
     target = request.url.raw_path.decode("latin-1")
     return begin(request.method, target, make_exchange, is_watched=rules is not None)
+
+
+def _form_identity(request: Request, stream: object) -> Identity | None:
+    """httpx streams every multipart form, but only the contents of its open files are unknown."""
+    if type(stream).__name__ != "MultipartStream":
+        return None
+    identity, digest = Identity.of(request), sha256()
+    for field in getattr(stream, "fields", ()):
+        for part in map(vars(field).get, ("name", "value", "filename", "file")):
+            if isinstance(part, (bytes, str)):
+                digest.update(part if isinstance(part, bytes) else ascii(part).encode())
+    return identity._replace(
+        content=identity.content and f"{identity.content!r} {digest.hexdigest()}"
+    )
 
 
 def library_of(client: object) -> Any:

@@ -13,11 +13,14 @@ from ..._live.attempt import latest_cover
 from ..places import find_place, job_place, place_thread
 from ..wrapper import Library
 
+# These threads wait for jobs, and run each one in the context of the task that brought it.
+_CONTEXT_CARRYING_WORKERS = ("anyio._backends._asyncio", "trio._core._thread_cache")
+
 
 def _start(start: Callable[[], None], thread: threading.Thread) -> None:
     place = find_place()
-    # anyio's workers wait for jobs, and run each one in the context of the task that brought it.
-    if place is None or type(thread).__module__.startswith("anyio."):
+    work = getattr(thread, "_target", None) or thread
+    if place is None or getattr(work, "__module__", None) in _CONTEXT_CARRYING_WORKERS:
         return start()
     place_thread(thread, place)
     return call_outside_attempts(start)  # Python can be set to copy the context into a thread
