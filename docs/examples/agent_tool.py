@@ -36,7 +36,7 @@ def make_tool(journal, desk, name, dies):
         return Found(f"Opened a ticket for {order}.") if order in desk.read_text().split() else None
 
     # A refusal, such as QuarantinedError, stops the graph, which can be resumed later. A model that
-    # got it as an ordinary error would look for another way to act: see docs/mcp.md.
+    # got it as an ordinary error would look for another way to act: see docs/guide/recipes.md.
     @tool
     @journal.once(name, intent=None, lease=LEASE_SECONDS, find=find)
     def open_refund_ticket(order: str, call_id: Annotated[str, InjectedToolCallId]) -> str:

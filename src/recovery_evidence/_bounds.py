@@ -1,4 +1,4 @@
-"""Every limit in the library. docs/guarantees.md says what happens at each."""
+"""Every limit in the library. docs/reference/guarantees.md has those that a caller can meet."""
 
 from typing import Final
 

@@ -327,7 +327,7 @@ def test_the_periodic_job_finds_a_late_commit_with_nobody_on_call(stage):
     stage.provider.arm(order := "periodic-17", LATE, late_by=9)
     assert type(stage.outcome(stage.send(order, "with find alone"))) is QuarantinedError
     stage.provider.land(order)
-    run_block("periodic.md", "def send_again(", names := {})
+    run_block("guide/leases.md", "def send_again(", names := {})
     names["timedelta"] = lambda minutes: timedelta(0)
     tasks = {}
 

@@ -68,7 +68,7 @@ def test_the_celery_task_passes_check_http_with_crashes(provider):
 
 def test_a_charge_that_the_periodic_job_sends_again_passes_check_http(provider):
     def run(service):
-        names = load(service, ("periodic.md", "def send_again("))
+        names = load(service, ("guide/leases.md", "def send_again("))
         names["timedelta"] = lambda minutes: timedelta(0)
         with names["client"], names["journal"] as journal:
             with suppress(Exception):

@@ -6,13 +6,14 @@ import pytest
 from django.db import DatabaseError, OperationalError, connection, transaction
 from django.db.models.signals import post_save
 
-from recovery_evidence.recording import open_journal
+from recovery_evidence.recording import manual, open_journal
 from tests.support import ROOT
 from tests.support.django_app import booking_model, on_postgres
 from tests.support.docs import BLOCK
 from tests.support.journals import COMPLETED, QUARANTINED, READY
 
-[RECIPE] = BLOCK.findall((ROOT / "docs" / "transactions.md").read_text(encoding="utf-8"))
+BLOCKS = BLOCK.findall((ROOT / "docs" / "guide" / "blocks.md").read_text(encoding="utf-8"))
+[RECIPE] = [each for each in BLOCKS if "Booking" in each]
 
 only_on_postgres = pytest.mark.parametrize("bookings", ["postgres"], indirect=True)
 
@@ -36,10 +37,10 @@ def book(after_saving=lambda: None, recipe=RECIPE):
         after_saving()
 
     post_save.connect(once_saved)
-    with suppress(DatabaseError, RuntimeError):
-        exec(recipe, {"Booking": model})
-    post_save.disconnect(once_saved)
     with open_journal("bookings.db") as journal:
+        with suppress(DatabaseError, RuntimeError):
+            exec(recipe, {"Booking": model, "journal": journal, "manual": manual})
+        post_save.disconnect(once_saved)
         return journal.operation("book-17").state, model.objects.count()
 
 

@@ -10,7 +10,8 @@ from tests.support import ROOT, python
 from tests.support.docs import BLOCK, REQUIRES, run_block, used_by
 
 PAGES = {
-    page: page.read_text(encoding="utf-8") for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
+    page: page.read_text(encoding="utf-8")
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]
 }
 # Each page starts a Python of its own, so only the first pages of a reader are in the quick run.
 QUICK = ("README.md", "rule.md", "once.md", "http.md")
@@ -25,9 +26,14 @@ WITH_CODE = [
 def test_python_blocks_run(page, tmp_path, request):
     for require in used_by(PAGES[page], REQUIRES).values():
         require(request)
-    environment = os.environ | {"PYTHONPATH": str(ROOT), "no_proxy": "127.0.0.1"}
-    result = python("-m", "tests.support.docs", page, cwd=tmp_path, env=environment)
-    assert result.returncode == 0, result.stderr
+    paths = os.pathsep.join([str(ROOT), os.environ["PYTHONPATH"]])
+    settings = {"PYTHONPATH": paths, "no_proxy": "127.0.0.1", "JOURNAL": "journal.db"}
+    arguments = ("-m", "tests.support.docs", page)
+    if page.name == "your-app.md":  # it has a fixture, so pytest has to run it
+        (tmp_path / "test_page.py").write_text("\n".join(BLOCK.findall(PAGES[page])))
+        arguments = ("-m", "pytest", "-q", "-p", "no:cacheprovider")
+    result = python(*arguments, cwd=tmp_path, env=os.environ | settings)
+    assert result.returncode == 0, result.stdout + result.stderr
 
 
 def anchors_of(text):
@@ -47,8 +53,8 @@ def test_every_link_in_the_pages_leads_to_a_file_and_heading():
 
 def test_the_rules_loop_retries_a_refused_connection_and_never_a_sent_request():
     names, connects, requests = {}, [], []
-    run_block("rule.md", "RENDERER_CRASH", names)
-    run_block("rule.md", "def post(", names)
+    run_block("guide/rule.md", "RENDERER_CRASH", names)
+    run_block("guide/rule.md", "def post(", names)
 
     def hang_up_on_the_first_request():
         with listener.accept()[0] as connection:

@@ -22,6 +22,6 @@ def test_no_reachable_state_of_the_machine_breaks_a_law_and_the_manual_shows_wha
     liars = Explorer(LIARS).explore()
     assert any(len(world.effects) > 1 for world in liars.worlds)
     assert not leaves_a_final_state(liars)
-    assert diagram([*explorers, liars]) in (ROOT / "docs" / "states.md").read_text()
+    assert diagram([*explorers, liars]) in (ROOT / "docs" / "reference/guarantees.md").read_text()
     states = sum(len(explorer.worlds) for explorer in explorers)
-    assert f"{states:,} states" in (ROOT / "docs" / "verification.md").read_text()
+    assert f"{states:,} states" in (ROOT / "docs" / "reference/figures.md").read_text()

@@ -1,7 +1,5 @@
 """The manual's recipes for `once`, taken from their pages and run under `check_http`."""
 
-import asyncio
-import collections
 from contextlib import suppress
 from datetime import date
 
@@ -15,7 +13,6 @@ from recovery_evidence.recording import Found, IntentMismatchError, MemoryJourna
 from recovery_evidence.testing import check_http
 from tests.support import ROOT, python
 from tests.support.docs import BLOCK
-from tests.support.fault_server import FaultServer, Listener
 from tests.support.recipe_provider import RecipeProvider
 
 # The recipes keep httpx's own timeout, which no silence here lasts for.
@@ -68,81 +65,9 @@ def test_the_once_pages_service_passes_check_http_and_finds_each_lost_charge(pro
 
 
 @pytest.mark.large
-def test_the_decline_recipe_passes_check_http_with_a_second_card(provider):
-    names = recipe("declines.md")
-
-    def work(order):
-        with suppress(names["CardDeclined"], IntentMismatchError, httpx.HTTPError):
-            names["charge"](order, 1990, "expired")
-        names["charge"](order, 1990, "visa")
-
-    def commits(order):
-        return sum(row["order"] == order for row in provider.rows["/charges"])
-
-    check(names, work, provider, commits=commits)
-
-
-@pytest.mark.large
-@pytest.mark.parametrize("address", ["1 High Street", "the moon"])
-def test_the_compensation_recipe_passes_check_http(provider, address):
-    names = recipe("compensation.md")
-    check(names, lambda order: names["fulfil"](order, 1990, address), provider)
-
-
-@pytest.mark.large
-def test_the_batch_recipe_passes_check_http_and_delivers_each_record_once(provider):
-    names = recipe("batches.md")
-
-    def work(batch):
-        names["send_all"](batch, [f"{batch} {each}" for each in "abc"])
-
-    def commits(batch):
-        records = (each.rpartition(" ") for each in provider.delivered)
-        return collections.Counter(letter for owner, _, letter in records if owner == batch)
-
-    check(names, work, provider, commits=commits)
-    assert provider.delivered[:3] == [provider.delivered[0][:-1] + each for each in "abc"]
-
-
-@pytest.mark.large
 def test_the_recurring_recipe_passes_check_http(provider):
     names = recipe("recurring.md")
     check(names, lambda customer: names["renew"](customer, date(2026, 3, 1), 900), provider)
-
-
-async def ask_for_refund(names, order):
-    from mcp import Client
-
-    async with Client(names["server"]) as model:
-        return await model.call_tool("refund_order", {"order": order, "cents": 1990})
-
-
-@pytest.mark.large
-def test_the_mcp_recipe_passes_check_http(provider):
-    names = recipe("mcp.md")
-
-    async def work(name):
-        answer = await ask_for_refund(names, int.from_bytes(name.encode()) % (2**53 - 111))
-        assert not answer.is_error
-
-    check(names, work, provider)
-
-
-@pytest.mark.large
-def test_the_mcp_recipe_tells_the_model_whether_the_refund_may_have_happened():
-    async def main():
-        unsent = await ask_for_refund(names, 17)
-        names["client"].base_url = server.url
-        return unsent, await ask_for_refund(names, 17), await ask_for_refund(names, "17")
-
-    with Listener() as closed, FaultServer("commit, reset") as server:
-        names = recipe("mcp.md", url=closed.url)
-        answers = asyncio.run(main())
-    assert [each.is_error for each in answers] == [True] * 3
-    unsent, lost, refused = (each.content[0].text for each in answers)
-    assert "Nothing was sent" in unsent
-    assert "may already have happened" in lost
-    assert (refused, server.commits) == (lost, 1)
 
 
 class FlakyBank:
@@ -187,20 +112,6 @@ def run_pytest(*arguments, **options):
     result = python("-m", "pytest", "-q", "-p", "no:cacheprovider", *arguments, **options)
     assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout
-
-
-@pytest.mark.large
-def test_the_override_recipes_fixture_gives_each_test_an_empty_journal(tmp_path):
-    blocks = BLOCK.findall((ROOT / "docs" / "override.md").read_text())
-    same_user_twice = """
-@pytest.mark.parametrize("turn", [1, 2])
-def test_each_test_starts_afresh(turn):
-    outbox = []
-    welcome("ada", outbox)
-    assert outbox == ["Welcome, ada"]
-"""
-    (tmp_path / "test_welcome.py").write_text("\n".join([*blocks, same_user_twice]))
-    assert "3 passed" in run_pytest(cwd=tmp_path)
 
 
 @pytest.mark.large

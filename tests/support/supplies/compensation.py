@@ -1,1 +1,0 @@
-from tests.support.recipe_provider import SUPPLIES as SUPPLIES
