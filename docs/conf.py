@@ -6,16 +6,12 @@ The pages are plain Markdown, so that they also read well in the repository. Wha
 beyond that, such as a table of contents, is added here while it reads them.
 """
 
-import inspect
 import re
 import tomllib
 from enum import Enum
 from pathlib import Path
 
-from sphinx.ext.napoleon import GoogleDocstring
 from sphinx.util import logging
-
-from recovery_evidence.adapters import watched_clients
 
 _HERE = Path(__file__).parent
 
@@ -29,7 +25,8 @@ myst_heading_anchors = 4
 default_role = "py:obj"  # in a docstring, single backticks give code, and a link if it is our name
 add_module_names = False
 autodoc_member_order = "groupwise"
-autodoc_typehints = "none"  # the overloads of `once` and `watch` would bury their text
+autodoc_typehints = "description"  # beside each argument, where a long type hides nothing
+autodoc_typehints_description_target = "documented"
 autodoc_default_options = {"members": True}
 napoleon_use_ivar = True
 napoleon_numpy_docstring = False
@@ -79,20 +76,14 @@ def _show_state_diagrams_as_tables(app, page, source):
 
 def _link_the_index_to_the_reference(app, page, source):
     """In api.md, each section is a module, and its table lists that module's names."""
-    if page != "api":
+    if page != "reference/api":
         return
     intro, *sections = re.split(r"(?=^## )", source[0], flags=re.MULTILINE)
-    source[0] = intro + _hidden_toctree(":glob:", "reference/*")
+    source[0] = intro + _hidden_toctree(":glob:", "api/*")
     for section in sections:
         heading, _, table = section.partition("\n")
         module = heading.strip("#` ")
         source[0] += heading + "\n" + re.sub(r"`(.+?)`", rf"{{py:obj}}`\1 <{module}.\1>`", table)
-
-
-def _describe_watched_clients(app, what, name, value, options, lines):
-    """It is an instance, and its text is the docstring of its private class."""
-    if value is watched_clients:
-        lines[:] = GoogleDocstring(inspect.getdoc(value), app.config).lines()
 
 
 def _resolve_across_modules(app, env, node, text):
@@ -100,7 +91,7 @@ def _resolve_across_modules(app, env, node, text):
     if node["refdomain"] != "py":
         return None
     target, python = node["reftarget"], env.get_domain("py")
-    if node.get("refdoc") == "api":
+    if node.get("refdoc") == "reference/api":
         logging.getLogger(__name__).warning(f"{target} is not in the reference", location=node)
     for module in ("recovery_evidence", "recovery_evidence.recording"):
         if target[:1].isupper() and (name := f"{module}.{target}") in python.objects:
@@ -109,7 +100,6 @@ def _resolve_across_modules(app, env, node, text):
 
 
 def setup(app):
-    app.connect("autodoc-process-docstring", _describe_watched_clients, priority=600)
     app.connect("missing-reference", _resolve_across_modules)
     app.connect("source-read", _link_the_index_to_the_reference)
     app.connect("source-read", _add_table_of_contents)
