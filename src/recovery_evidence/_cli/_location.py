@@ -2,10 +2,10 @@
 
 import argparse
 import os
+import shlex
 from typing import Any
 
 from ..recording._opening import DEFAULT_SCHEMA, is_url
-from ._output import shell_word
 from ._passwords import JOURNAL_SETTING, without_password
 
 
@@ -63,7 +63,14 @@ def command_line(arguments: argparse.Namespace, verb: str, *words: str, name: st
     if not (has_password and location == os.environ.get(JOURNAL_SETTING)):
         flags.insert(0, f"--journal={shown}")
     target = ["--", name] if name.startswith("-") else [name] if name else []
-    return " ".join(map(shell_word, ["recovery-evidence", verb, *flags, *words, *target]))
+    return " ".join(map(_quote, ["recovery-evidence", verb, *flags, *words, *target]))
+
+
+def _quote(word: str) -> str:
+    """For a POSIX shell. Control characters are spelt out, so the line survives being printed."""
+    if word.isprintable():
+        return shlex.quote(word)
+    return "$'" + "".join(f"\\x{byte:02x}" for byte in word.encode(errors="surrogateescape")) + "'"
 
 
 def _flags(arguments: argparse.Namespace) -> list[str]:

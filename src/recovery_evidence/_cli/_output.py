@@ -23,14 +23,7 @@ def printable(text: str) -> str:
 
 def inert(text: str) -> str:
     """Quote text that would run something if its line were pasted into a shell."""
-    return shell_word(text) if re.search(r"""[`$;&|<>()'"\\!]""", text) else text
-
-
-def shell_word(word: str) -> str:
-    """For a POSIX shell. Control characters are spelt out, so the line survives being printed."""
-    if word.isprintable():
-        return shlex.quote(word)
-    return "$'" + "".join(f"\\x{byte:02x}" for byte in word.encode(errors="surrogateescape")) + "'"
+    return shlex.quote(text) if re.search(r"""[`$;&|<>()'"\\!]""", text) else text
 
 
 def say(*columns: str) -> None:

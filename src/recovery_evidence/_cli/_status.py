@@ -44,6 +44,9 @@ def run(journal: Journal, arguments: argparse.Namespace) -> int:
         for group, seen in oldest.items():
             say(f"Oldest {group}: {_describe(seen)}")
             say(f"  {command_line(arguments, 'show', name=seen.snapshot.name)}")
+        if counts[OperationState.QUARANTINED]:
+            say("To see every quarantine:")
+            say(f"  {command_line(arguments, 'list', '--state=quarantined')}")
         if closed:
             say(f"The journal takes no steps: {closed}.")
         if unreleased:
