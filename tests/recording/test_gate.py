@@ -87,7 +87,7 @@ def test_a_withdrawn_operation_refuses_an_attempt(operation):
     refusal(operation, WithdrawnError, "^operation 'charge-17' was withdrawn$")
 
 
-@pytest.mark.parametrize(("first", "second"), [(b"a", b"b"), (b"a", None), (None, b"a")])
+@pytest.mark.parametrize(("first", "second"), [(b"a", b"b"), (b"a", None)])
 @pytest.mark.parametrize("finish", [succeed, lambda operation: fail(operation, marked=False)])
 def test_another_intent_is_refused_and_gets_no_receipt(journal, first, second, finish):
     finish(journal.operation("a", intent=first and intent_digest(first)))

@@ -84,7 +84,8 @@ def test_an_owner_that_nobody_has_fenced_goes_on_past_its_lease(operation):
     assert events(operation) == [["started", "marked", "completed"]]
 
 
-def test_an_entry_with_another_intent_fences_nobody(journal, operation):
+def test_an_entry_with_another_intent_fences_nobody(journal):
+    operation = journal.operation("charge-17", intent=intent_digest(b"first"))
     Worker(operation, lease=SHORT)
     outwait(operation)
     with pytest.raises(IntentMismatchError):

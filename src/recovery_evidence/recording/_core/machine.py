@@ -457,7 +457,7 @@ def refusal(record: Record, name: str, age_seconds: float) -> AttemptRefusedErro
     claim = record.claim
     if record.state is OperationState.COMPLETED:
         completed = AlreadyCompletedError(name, record.receipt_text)
-        if record.receipt is not None:
+        if record.receipt is not None and record.receipt.form != "unknown":
             completed._receipt_form = record.receipt.form
         return completed
     if record.state is OperationState.WITHDRAWN:
