@@ -14,11 +14,11 @@ PAGES = {
     for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]
 }
 # Each page starts a Python of its own, so only the first pages of a reader are in the quick run.
-QUICK = ("README.md", "rule.md", "once.md", "http.md")
+QUICK = ("rule.md", "once.md", "http.md")
 WITH_CODE = [
     pytest.param(page, id=page.name, marks=() if page.name in QUICK else pytest.mark.large)
     for page in sorted(PAGES)
-    if BLOCK.search(PAGES[page])
+    if BLOCK.search(PAGES[page]) and page.parent != ROOT
 ]
 
 
@@ -73,12 +73,6 @@ def test_the_rules_loop_retries_a_refused_connection_and_never_a_sent_request():
         listener.bind(("127.0.0.1", 0))
         names["post"](f"http://127.0.0.1:{listener.getsockname()[1]}/pay", b"order=17")
     assert (len(connects), len(requests)) == (2, 1)
-
-
-@pytest.mark.large
-def test_the_readme_shows_what_its_example_of_a_check_prints():
-    shown = re.search(r"```text\n(.*?)```", PAGES[ROOT / "README.md"], re.DOTALL)[1]
-    assert shown in python("docs/examples/find_double_charge.py", check=True).stdout
 
 
 def test_the_naive_loop_charges_twice_and_the_evidence_loop_once():

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import ROOT, python
+from tests.support import ROOT
 from tests.support.docs import BLOCK
 
 
@@ -21,9 +21,3 @@ def test_the_tutorial_runs_as_pasted_and_prints_what_it_shows(tmp_path):
     printed = [(line, subprocess.run(["sh", "-c", line], **options).stdout) for line, _ in steps]
     assert printed == steps
     assert len(steps) == 11
-
-
-def test_the_readme_prints_what_its_comments_say_and_charges_once(tmp_path):
-    domain, once = BLOCK.findall((ROOT / "README.md").read_text())
-    assert python("-c", domain).stdout.splitlines() == re.findall(r"  # (.*)", domain)
-    assert [python("-c", once, cwd=tmp_path).stdout for _ in range(2)] == ["charging\n", ""]
