@@ -15,11 +15,33 @@ from types import ModuleType
 from typing import Any
 
 from .._recorder import logger
-from .libraries import http_client, httplib2, httpx, logging, requests, threads, urllib3
+from .libraries import (
+    aiohttp,
+    botocore,
+    http_client,
+    httplib2,
+    httpx,
+    logging,
+    requests,
+    smtplib,
+    threads,
+    urllib3,
+)
 from .places import find_place
 from .wrapper import Library, is_our_wrapper, make_wrapper
 
-_FILES = (http_client, httplib2, httpx, logging, requests, threads, urllib3)
+_FILES = (
+    aiohttp,
+    botocore,
+    http_client,
+    httplib2,
+    httpx,
+    logging,
+    requests,
+    smtplib,
+    threads,
+    urllib3,
+)
 _LIBRARIES = {library.module: library for each in _FILES for library in each.LIBRARIES}
 _METHODS = {name: attrgetter(*library.handlers) for name, library in _LIBRARIES.items()}
 _last_wrapped: dict[str, object] = {}
