@@ -243,6 +243,6 @@ LIBRARIES = [
     Library("botocore.endpoint", _ENDPOINT, _is_timeout),
     Library("botocore.credentials", dict.fromkeys(_CREDENTIALS, _get_credentials)),
     Library("botocore.tokens", {"DeferredRefreshableToken.get_frozen_token": _get_credentials}),
-    Library("botocore.utils", {"IMDSRegionFetcher.retrieve_region": _get_credentials}),
+    Library("botocore.utils", {"IMDSRegionProvider.provide": _get_credentials}),
     Library("s3transfer.crt", _CRT),
 ]
