@@ -37,6 +37,7 @@ OVERLAP = "second delivery before the commit"
 OUTAGES = [f"outage of {what}" for what in ("refusals", "resets", "429s", "503s", "silence")]
 
 KEYED = {"idempotency_key": "Idempotency-Key"}
+PUTS_ACT_ONCE = {"repeatable": lambda request: request.method == "PUT"}
 WRONG, RIGHT = [], []
 
 
@@ -151,7 +152,7 @@ async def sends_a_key_that_the_provider_ignores(client, folder):
     await retry(client, lambda: client.charge({"Idempotency-Key": client.order}))
 
 
-@wrong(on("PUT /charges/*", *STATUS_AFTER, LATE), ["an id in the path changed"])
+@wrong(on("PUT /charges/*", *STATUS_AFTER, LATE), ["an id in the path changed"], **PUTS_ACT_ONCE)
 async def puts_a_new_id_for_each_try(client, folder):
     def send():
         return client.send("PUT", f"/charges/{uuid.uuid4()}", order=client.order)
@@ -413,6 +414,7 @@ async def keeps_its_journal_in_memory(client, folder, journal=MemoryJournal()): 
 @wrong(charge("connection refused"), [IGNORED], loses=True, crashes=True, client=BareSocket)
 async def returns_try_later_under_once(client, folder):
     async def body() -> str:
+        require_attempt().begin_effect()
         try:
             return await client.charge()
         except client.errors as error:
@@ -516,7 +518,7 @@ async def waits_for_a_lock_and_writes_a_flag_before_the_request(client, folder):
             (folder / f"{client.order}.done").touch()
 
 
-@right(finishes_all=True, repeatable=lambda request: request.method == "PUT")
+@right(finishes_all=True, **PUTS_ACT_ONCE)
 async def repeats_one_put(client, folder):
     path = f"/charges/{uuid.uuid4()}"
     await retry(client, lambda: client.send("PUT", path, order=client.order))

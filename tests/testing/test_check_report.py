@@ -93,6 +93,7 @@ def test_the_name_of_an_effect_is_escaped():
     assert r"1. \x1b[2J\n\u202e was committed twice" in text
 
 
+@pytest.mark.large
 def test_the_readmes_example_finds_the_double_charge_and_passes_the_mended_code():
     output = python(ROOT / "docs/examples/find_double_charge.py", check=True).stdout
     ordinary, mended = output.split("The mended loop")

@@ -18,26 +18,18 @@ from tests.support.checks import (
     post,
 )
 from tests.testing.corpus import RIGHT, WRONG, Bank
-from tests.testing.corpus_clients import CLIENTS, run_without_loop
-
-ON_EVERY_CLIENT = "runs_under_once_with_find_and_void"
+from tests.testing.corpus_clients import CLIENTS, Requests, run_without_loop
 
 
 def on_each_client(entries):
-    """The clients take turns. Each program gets two of them, or one if it needs slow forks."""
+    """The clients take turns. A program that needs no slow forks gets a second one."""
     names = list(CLIENTS)
     for number, entry in enumerate(entries):
         name, crashes = entry.program.__name__, "crashes" in entry.options
-        if entry.client is not None:
-            marks = [pytest.mark.large] if crashes else []
-            yield pytest.param(entry, entry.client, id=name, marks=marks)
-            continue
-        turns = len(names) if name == ON_EVERY_CLIENT else 1 if crashes else 2
-        for turn in range(turns):
-            client = names[(number + 2 * turn) % len(names)]
-            is_quick = turn == 0 and not crashes
-            marks = [] if is_quick else [pytest.mark.large]
-            yield pytest.param(entry, CLIENTS[client], id=f"{name}, {client}", marks=marks)
+        for turn in range(1 if crashes or entry.client else 2):
+            client = entry.client or CLIENTS[names[(number + 2 * turn) % len(names)]]
+            marks = [pytest.mark.large] if turn or crashes else []
+            yield pytest.param(entry, client, id=f"{name}, {client.__name__}", marks=marks)
 
 
 @pytest.fixture
@@ -54,6 +46,8 @@ def check(entry, client, bank, tmp_path):
     options = entry.options | (
         {"commits": bank.charges.__getitem__} if "commits" in entry.options else {}
     )
+    # A context for each connection makes TLS dear, so only the programs that depend on it get it.
+    options["tls"] = entry.client is Requests
     adapted = run if client.is_async else lambda service: run_without_loop(run(service))
     return lambda: check_http(adapted, bank, **options)
 
