@@ -26,6 +26,7 @@ from .urllib3 import reaches_wrappers
 
 _OURS = "_recovery_evidence"  # our key in a call's context, and on a transfer
 _TIMED_OUT = ("RequestTimeout", "RequestTimeoutException")
+_OTHER_REGION = (301, 302)  # S3's answers for a bucket elsewhere, which botocore follows
 _THROTTLED = re.compile("Throttl|TooManyRequests|RequestLimitExceeded|ThroughputExceeded")
 _REJECTED = Cause(name="RejectedResponse")
 # A session with its own version of any of these may never reach our wrappers.
@@ -129,8 +130,11 @@ def _begin_try(endpoint: object, sent: Any, model: Any, context: Any) -> Exchang
         stand_in.answered(200, (), means=400)  # its mark stays, and the tries are judged instead
         _stand_in.set(None)
     call: _ApiCall = context.setdefault(_OURS, _ApiCall({}))
-    if call.last is not None and call.last.hop and (call.last.hop.status or 300) < 300:
+    status = call.last.hop.status if call.last and call.last.hop else None
+    if call.last is not None and status is not None and status < 300:
         call.last.failed(_REJECTED)  # botocore has turned a success down, as for a bad checksum
+    elif call.identity is not None and status in _OTHER_REGION:
+        call.identity = call.identity._replace(origin=f"{call.identity.origin} elsewhere")
     body = b"" if sent.body is None else sent.body
     request = make_request(sent.method, sent.url, sent.headers.items(), body)
     call.identity = call.identity or _identity(request, model, call.params)
@@ -181,7 +185,7 @@ def _plain_status(status: int, code: str | None) -> int:
         return 408
     if status == 400 and _THROTTLED.search(str(code)):
         return 429
-    return 301 if status == 302 else status  # S3 has not acted, as the bucket is elsewhere
+    return 301 if status in _OTHER_REGION else status
 
 
 def _note_error(exchange: Exchange, error: Any) -> None:
