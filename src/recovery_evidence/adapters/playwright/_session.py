@@ -1,60 +1,47 @@
 """One attempt's context: what is seen of it, and how it is closed within a deadline.
 
-It is written once, as coroutines. `as_async` gives the async API's view of a Playwright object.
+It is written once, as coroutines, which the sync API runs on its private event loop.
 """
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from contextlib import AbstractContextManager, suppress
-from typing import TYPE_CHECKING, Any
+from contextlib import suppress
+from typing import Any
+from weakref import WeakSet
 
+from playwright import async_api
 from playwright.async_api import Error
 from playwright.async_api import TimeoutError as PlaywrightTimeoutError
 
 from ... import CleanupFacts, InterruptionKind
 from ..._bounds import MAX_CLEANUP_SECONDS, MAX_NEW_CONTEXT_SECONDS, MAX_RELAY_STOP_SECONDS
 from ...recording import Attempt
-from ...recording._for_adapters import attempts_around, refuse_lease
+from ...recording._for_adapters import attempts_around, note_unmarked_effect, refuse_lease
+from ...recording._for_browser import READ_METHODS, has_standing_mark
 from . import _processes, _tasks
 from ._lease import LeaseGuard
-from ._marks import Marks
+from ._relay import PROBE_URL, Clients, Relay
 from ._strays import Strays
-from ._through import Through
 
-if TYPE_CHECKING:
-    from ._relay import Relay
-
-_READS = ("GET", "HEAD", "OPTIONS")
 _PAGE_PATIENCE_SECONDS = 0.5  # a page may be busy for good, and only the kind is at stake
 
 _open_sessions: set["Session"] = set()  # of every watcher, while their blocks run
+_nearby: WeakSet[object] = WeakSet()  # the browsers that have been seen to reach a relay
 
 
 class Session:
-    def __init__(
-        self,
-        attempt: Attempt,
-        marks: Marks,
-        browser: Any,
-        as_async: Callable[[Any], Any],
-        through: Through | None,
-    ) -> None:
-        if through is None:
-            refuse_lease(attempt, "a browser context")
+    def __init__(self, attempt: Attempt, browser: Any) -> None:
         self.context: Any = None
         self.taken = False  # whether the block has asked for the context
-        self.marks = marks
         self._attempt: Attempt = attempt
         self._strays = Strays(browser)
         around = attempts_around(attempt)
         self._outers = [each for each in _open_sessions.copy() if each._attempt in around]
         self._error: Error | None = None  # the block's, if it is Playwright's
         self._making: asyncio.Future[Any] | None = None
-        self._as_async = as_async
-        self._browser = as_async(browser)
-        self._through = through
-        self._client_entry: AbstractContextManager[object] | None = None
+        self._browser = _as_async(browser)
         self._relay: Relay | None = None
+        self._has_unmarked_write = False
         self._crashed = False
         self._closed = False
         self._browser_pid = 0
@@ -62,15 +49,12 @@ class Session:
 
     # Opening, in this order.
 
-    def start_relay(self) -> dict[str, Any]:
-        """Gives the options that make a context use the relay, or none without `through`."""
-        if self._through is None:
+    def start_relay(self, clients: Clients | None) -> dict[str, Any]:
+        """Gives the options that make a context use the relay, or none under `manual_marks`."""
+        if clients is None:
+            refuse_lease(self._attempt, "a browser context")
             return {}
-        # The client's watcher checks that it still sees every request, as in any attempt.
-        entry = self._through.watcher(self._attempt)
-        entry.__enter__()
-        self._client_entry = entry
-        self._relay = self._through.start_relay(self._attempt)
+        self._relay = Relay(self._attempt, clients)
         return self._relay.context_options
 
     async def prepare(self) -> None:
@@ -105,10 +89,25 @@ class Session:
         if self._relay is None:
             context.on("request", self._on_request)
 
-    def failed_to_open(self, error: BaseException) -> None:
+    async def require_relay_in_reach(self) -> None:
+        """A browser that we did not launch may be on another machine, with another loopback."""
+        if self._relay is None or self._process_session or self._browser._impl_obj in _nearby:
+            return
+        async with asyncio.timeout(MAX_NEW_CONTEXT_SECONDS):
+            page = await _as_async(self.context).new_page()
+            with suppress(Error):  # the relay hangs up on this request
+                await page.goto(PROBE_URL)
+            await page.close()
+        if not self._relay.was_reached:
+            raise ConnectionError(
+                "the browser cannot reach the relay on this machine's loopback, as when it runs "
+                "elsewhere. Launch it here, or pass `manual_marks=True` and mark by hand"
+            )
+        _nearby.add(self._browser._impl_obj)
+
+    def failed_to_open(self) -> None:
         self._strays.end_making_own()
         self.stop_listening(None)
-        self.leave_client(error)
         if not self._browser.is_connected():
             self._attempt.report(kind=InterruptionKind.BROWSER_PROCESS_EXIT)
         elif self._making is not None and not _tasks.has_failed(self._making):
@@ -117,7 +116,7 @@ class Session:
 
     def _close_unwanted(self, making: asyncio.Future[Any]) -> None:
         if not _tasks.has_failed(making):
-            _tasks.start(self._as_async(making.result()).close())
+            _tasks.start(_as_async(making.result()).close())
 
     # While the block runs.
 
@@ -133,13 +132,15 @@ class Session:
             page.on("websocket", self._on_write)
 
     def _on_request(self, request: Any) -> None:
-        if request.method not in _READS:
+        if request.method not in READ_METHODS:
             self._on_write(request)
 
     def _on_write(self, _: object) -> None:
         # This catches some broken promises. Playwright loses events around a crash, so seeing no
         # write proves nothing.
-        self.marks.note_write()
+        if not (self._has_unmarked_write or has_standing_mark(self._attempt)):
+            self._has_unmarked_write = True
+            note_unmarked_effect(self._attempt)
 
     # Closing, in this order.
 
@@ -152,10 +153,10 @@ class Session:
         _open_sessions.discard(self)
         self._strays.stop()
 
-    async def close(self, *, count_strays: bool) -> None:
+    async def close(self) -> None:
         deadline = asyncio.get_running_loop().time() + MAX_CLEANUP_SECONDS
         reclaimed = False
-        count_strays = count_strays and not self.marks.is_marked
+        count_strays = self._relay is not None  # `manual_marks` is a promise about those too
         try:
             # Half of the time is kept for the close. The sync API's loop stops with this call,
             # so by then the request must have reached Playwright's driver.
@@ -166,9 +167,9 @@ class Session:
         finally:  # a cancellation must not leave the pages running
             closed_by_others = self._closed
             # Playwright ignores a second `close`, so the first must never be cancelled.
-            closing = _tasks.start(self._as_async(self.context).close())
+            closing = _tasks.start(_as_async(self.context).close())
             if count_strays and (self._strays.found() or any(each.taken for each in self._outers)):
-                self.marks.note_write()
+                note_unmarked_effect(self._attempt)
             with suppress(TimeoutError):
                 async with asyncio.timeout_at(deadline):
                     with suppress(Error):  # what counts is the close event
@@ -177,7 +178,7 @@ class Session:
                     reclaimed = await _answers(self._browser) or await self._wait_for_exit()
         if self._relay is not None:
             await _tasks.until_or(MAX_RELAY_STOP_SECONDS, self._relay.has_stopped)
-        await self.marks.wait()
+            reclaimed &= not self._relay.forwarder.is_sending()
         self._report(self._kind(closed_by_others), closed=self._closed, reclaimed=reclaimed)
 
     def close_soon(self) -> None:
@@ -185,23 +186,17 @@ class Session:
 
         def close() -> None:
             self.stop_listening(None)
-            _tasks.start(self._as_async(self.context).close())
+            _tasks.start(_as_async(self.context).close())
 
         if self._making is not None:
             with suppress(RuntimeError):  # the loop has closed, and Playwright with it
                 self._making.get_loop().call_soon_threadsafe(close)
 
-    def leave_client(self, error: BaseException | None) -> None:
-        """The client's watcher lowers the cleanup facts if a write is still being sent."""
-        if self._client_entry is not None:
-            traceback = None if error is None else error.__traceback__
-            self._client_entry.__exit__(None if error is None else type(error), error, traceback)
-
     async def _receive_late_events(self) -> None:
         """A call can fail before the event that explains it arrives. Round trips flush those."""
         await _answers(self._browser)
         if self._error is not None and not self._crashed:
-            pings = [self._as_async(page).evaluate("0") for page in self.context.pages]
+            pings = [_as_async(page).evaluate("0") for page in self.context.pages]
             with suppress(TimeoutError):
                 async with asyncio.timeout(_PAGE_PATIENCE_SECONDS):
                     await asyncio.gather(*pings, return_exceptions=True)
@@ -230,6 +225,12 @@ class Session:
             context_closed=closed, resources_reclaimed=reclaimed, evidence_finalized=True
         )
         self._attempt.report(kind=kind, cleanup=facts)
+
+
+def _as_async(handle: Any) -> Any:
+    """The async API's view of a Playwright object, whichever API it came from."""
+    twin = getattr(async_api, type(handle).__name__)
+    return handle if isinstance(handle, twin) else twin(getattr(handle, "_impl_obj", handle))
 
 
 async def _list_processes(browser: Any) -> list[dict[str, Any]]:

@@ -1,8 +1,4 @@
-"""Copies a WebSocket's bytes in both directions, without reading its frames.
-
-One thread serves both directions, as a TLS socket must not be used by two at once. It never blocks
-on a write: a site that is itself blocked in sending to the page would not read.
-"""
+"""Work on bare sockets: waiting for one, waking its thread, and copying a WebSocket's bytes."""
 
 import selectors
 import socket
@@ -15,8 +11,25 @@ READ_BYTES = 64 * 1024  # more than a TLS record, so that no read leaves decrypt
 _NOT_NOW = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 
 
-def pump(page: socket.socket, site: socket.socket, *, before_writing: Callable[[], None]) -> None:
-    """Returns when either side hangs up. `before_writing` can raise to stop the page's bytes."""
+def is_readable(sock: socket.socket, within_seconds: float = 0) -> bool:
+    with selectors.DefaultSelector() as selector:
+        selector.register(sock, selectors.EVENT_READ)
+        return bool(selector.select(within_seconds))
+
+
+def shut_down(sock: socket.socket) -> None:
+    """Wake the thread that is blocked on a socket, and leave the closing to that thread."""
+    # `SSLSocket.shutdown` would drop the TLS layer, and that thread could then write plain text.
+    with suppress(OSError):
+        socket.socket.shutdown(sock, socket.SHUT_RDWR)
+
+
+def pump(page: socket.socket, site: socket.socket, *, before_writing: Callable[[], object]) -> None:
+    """Copy both ways until a side hangs up. `before_writing` can raise to stop the page's bytes.
+
+    One thread serves both directions, as a TLS socket must not be used by two at once. It never
+    blocks on a write: a site that is itself blocked in sending to the page would not read.
+    """
     other = {page: site, site: page}
     unsent = {page: b"", site: b""}  # by the side that they are for
     page.setblocking(False)

@@ -5,12 +5,11 @@ sees a network error, as it would without the relay, and no response that the si
 """
 
 import hmac
-import selectors
 import socket
 import ssl
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from functools import cache
 from itertools import chain
@@ -19,10 +18,13 @@ from typing import Any
 import h11
 import trustme
 
-from ..._bounds import MAX_BUFFERED_BODY_BYTES, MAX_PASSWORD_WAIT_SECONDS, MAX_RELAY_HEAD_BYTES
-from ..._locking import locked
-from .._http import Forwarder, Forwarding, Headers, PageRequest, ResponseHead, shut_down
-from ._websocket import READ_BYTES, pump
+from ...._bounds import MAX_BUFFERED_BODY_BYTES, MAX_PASSWORD_WAIT_SECONDS, MAX_RELAY_HEAD_BYTES
+from ...._locking import locked
+from ....recording._for_browser import READ_METHODS
+from .forwarder import Forwarder
+from .page_exchange import PageExchange
+from .sockets import READ_BYTES, is_readable, pump, shut_down
+from .transfer import RawHeaders, ResponseHead, Transfer
 
 _TLS_HANDSHAKE = b"\x16"
 _PAUSE_FOR_NODE_SECONDS = 0.05
@@ -36,14 +38,22 @@ _UPGRADE = (b"Connection", b"Upgrade")
 class BrowserConnection:
     """`serve` runs in the connection's own thread. The other public methods are for any thread."""
 
-    def __init__(self, accepted: socket.socket, authorization: bytes, forwarder: Forwarder) -> None:
+    def __init__(
+        self,
+        accepted: socket.socket,
+        authorization: bytes,
+        forwarder: Forwarder,
+        *,
+        before_write: Callable[[], None],
+    ) -> None:
+        self._before_write = before_write
         self._socket = accepted
         self._authorization = authorization
         self._forwarder = forwarder
         self._http = _new_parser()
         self._origin: str | None = None  # the site, once a CONNECT has named it
         self._lock = threading.RLock()  # keeps other threads off a socket that is being replaced
-        self._awaited: Forwarding | None = None  # the request whose response the page waits for
+        self._awaited: PageExchange | None = None  # the request whose response the page waits for
 
     @locked
     def abort(self) -> None:
@@ -123,16 +133,19 @@ class BrowserConnection:
             headers.append(_UPGRADE)
         url = (self._origin or "") + request.target.decode("ascii")
         body = self._read_up_to_bound()
+        method = request.method.decode("ascii")
+        if method not in READ_METHODS:
+            self._before_write()  # the page may have given up on this write's first try just now
         sent = body if isinstance(body, bytes) else self._stream_then_wait(body)
-        page_request = PageRequest(request.method.decode("ascii"), url, headers, sent)
-        with self._forwarder.begin(page_request) as self._forwarding:
+        with self._forwarder.forward(method, url, headers, sent) as transfer:
+            self._exchange = transfer.exchange
             if isinstance(body, bytes):
-                self._awaited = self._forwarding
-            head = self._forwarding.send()
+                self._awaited = self._exchange
+            head = transfer.send()
             if head.status == 101:
-                self._switch_protocols(head)
+                self._switch_protocols(transfer, head)
             else:
-                self._respond(head, has_body=request.method != b"HEAD")
+                self._respond(transfer, head, has_body=method != "HEAD")
 
     def _read_up_to_bound(self) -> bytes | Iterator[bytes]:
         """The whole body, or an iterator over it if it is too large to hold."""
@@ -145,10 +158,10 @@ class BrowserConnection:
 
     def _stream_then_wait(self, body: Iterator[bytes]) -> Iterator[bytes]:
         yield from body
-        self._awaited = self._forwarding
+        self._awaited = self._exchange
 
-    def _respond(self, head: ResponseHead, *, has_body: bool) -> None:
-        """Holds the response's last bytes back until the forwarder knows that it is whole.
+    def _respond(self, transfer: Transfer, head: ResponseHead, *, has_body: bool) -> None:
+        """Holds the response's last bytes back until the attempt knows that it is whole.
 
         Once the page has them it may send its next request, which must not look like a repeat of
         an unanswered one.
@@ -163,7 +176,7 @@ class BrowserConnection:
             last.append(response)
         else:
             self._send(response)
-        for chunk in self._forwarding.read_body():
+        for chunk in transfer.read_body():
             left = None if left is None else left - len(chunk)
             if left == 0:
                 last.append(h11.Data(data=chunk))
@@ -172,19 +185,21 @@ class BrowserConnection:
         self._stop_waiting()
         self._send(*last, h11.EndOfMessage())
 
-    def _switch_protocols(self, head: ResponseHead) -> None:
-        site, from_site = self._forwarding.take_socket()
+    def _switch_protocols(self, transfer: Transfer, head: ResponseHead) -> None:
+        site, from_site = transfer.take_socket()
         self._stop_waiting()
         headers = [*_end_to_end(head.headers), _UPGRADE]
         self._send(h11.InformationalResponse(status_code=101, reason=head.reason, headers=headers))
         self._socket.sendall(from_site)
-        pump(self._socket, site, before_writing=self._forwarding.mark_again)
+        # Each mark asks the journal, so a worker that has lost its operation sends nothing more.
+        pump(self._socket, site, before_writing=self._forwarder.attempt.begin_effect)
 
     @locked
     def _stop_waiting(self) -> None:
         self.notice_hang_up()
         self._awaited = None
-        self._forwarding.finish()
+        self._exchange.check_wanted()  # a body that we cut short can look whole
+        self._exchange.note_whole()
 
     # Bytes.
 
@@ -201,12 +216,6 @@ class BrowserConnection:
         self._socket.sendall(b"".join(self._http.send(event) or b"" for event in events))
 
 
-def is_readable(sock: socket.socket, within_seconds: float = 0) -> bool:
-    with selectors.DefaultSelector() as selector:
-        selector.register(sock, selectors.EVENT_READ)
-        return bool(selector.select(within_seconds))
-
-
 @cache
 def server_tls() -> ssl.SSLContext:
     """One certificate serves every site, since the context is told not to check it."""
@@ -219,7 +228,7 @@ def _new_parser() -> h11.Connection:
     return h11.Connection(h11.SERVER, max_incomplete_event_size=MAX_RELAY_HEAD_BYTES)
 
 
-def _end_to_end(headers: Headers) -> Headers:
+def _end_to_end(headers: RawHeaders) -> RawHeaders:
     return [(name, value) for name, value in headers if name.lower() not in _HOP_BY_HOP]
 
 
