@@ -130,7 +130,8 @@ def check_at_most_once(
         crashes: Also let the worker die inside those calls, after which nothing that it does
             reaches a journal. However `run` ends, it is called again for the same name, and may
             then raise. What a dead worker left running is then recovered, or its lease ended, and
-            `run` is called once more.
+            `run` is called once more. Variables keep their values and `finally` blocks still run,
+            so use `check_http` for real kills.
 
     Raises:
         AssertionError: The service committed twice, or `run` gave up after a first failure to

@@ -44,13 +44,22 @@ def check_http(
     After a fault, the pauses of `run` pass at once, and so do its timeouts during a silence. A
     client that has no timeout gets its answer in the end, and you get a warning.
 
+    Commits are counted for each method and path, after one call that warms up caches. Queries and
+    bodies are not compared, so a resend with a new nonce is still a duplicate. A part of a path
+    that differs between clean runs is shown as `*`. A redirect counts as a commit.
+
+    Call the check from a plain `def` test. `run` has to wait for its own threads, also when it
+    raises. A `run` that hangs is stopped with a `BaseException`, which a bare `except:` swallows.
+    Off the main thread and on Windows, that arrives only when a blocking call returns.
+
     Args:
         run: The code under test, sync or async. It gets a `service`, whose `url` is the base URL to
             call. `service.name` is new in each case, so use it as the id of the work.
         provider: Your fake. It is a base URL on loopback, or a function of the request that gives a
             value, `(status, value)` or `(status, value, headers)`. A value is bytes, or is sent as
             JSON. The request has `method`, `path`, `query`, `headers` and `body`, which is bytes.
-            Without a fake, each request gets `200 {}`.
+            The function gets one request at a time, in another thread. Without a fake, each
+            request gets `200 {}`.
         hosts: Names that lead to the check on any port, for code with a fixed address. No other
             name then resolves in this process, nothing but loopback connects, and no program
             starts. A library that connects in C, such as grpcio or pycurl, is not covered.
@@ -64,10 +73,12 @@ def check_http(
             request that gives its key or `None`. The fake is then asked once for each key, and its
             answer is replayed. The same key with another URL or body gets 422.
         commits: Your own count, in place of the count for each method and path. It takes a case's
-            name, and gives a number, or a mapping from each effect to its number.
+            name, and gives a number, or a mapping from each effect to its number. If your fake
+            commits in the background, wait for that here.
         crashes: Also kill the worker before and after each commit, start a second worker while a
             write is on its way, and call `run` again after every ending. Each call then runs in a
-            fork of its own, so `run` must open its own connections and threads.
+            fork of its own, so `run` must open its own connections and threads. An inherited
+            connection would outlive the kill, and its transaction would never roll back.
         only: The text of one case, copied from a failure, to replay that case alone.
 
     Returns:
@@ -134,6 +145,11 @@ def check_tcp(
     all that the client sends before the server next speaks. In each case, one turn is cut before
     the server gets it, or is cut or left in silence after the server has answered. The laws are
     those of `check_http`.
+
+    It stages no refused connection, late commit, outage or second worker. Commands that are sent
+    together, as in a pipeline, are never cut apart. A turn that the server does not answer meets
+    only the faults that come before it. If a client's timeout cannot be made to fire, you get a
+    warning, since clients such as psycopg have none that you could shorten.
 
     Args:
         run: The code under test, sync or async. It gets a `service`, and connects to the host and
