@@ -48,7 +48,7 @@ class Observer:
         try:
             self.child.run(self._launch, timeout_seconds)
         finally:
-            self._finish_reading()
+            self._on_data(b"")
             if self.child.may_have_started and "errno" not in self.child.supervisor_said:
                 self._attempt.report(cleanup=self._cleanup())
             elif mark is not None:
@@ -59,13 +59,6 @@ class Observer:
             try:
                 for message in self._reader.feed(data):
                     self._on_message(message)
-            except ProtocolError as error:
-                self._on_bad_line(error)
-
-    def _finish_reading(self) -> None:
-        if not self._broke_protocol:
-            try:
-                self._reader.finish()
             except ProtocolError as error:
                 self._on_bad_line(error)
 

@@ -38,12 +38,11 @@ class Reader:
         self._pending = b""
 
     def feed(self, data: bytes) -> Iterator[Message]:
+        """Give the messages that this data completes. Empty data ends the stream."""
         *lines, self._pending = (self._pending + data).split(b"\n")
         yield from map(_parse, lines)
         _check_length(self._pending)
-
-    def finish(self) -> None:
-        if self._pending:
+        if self._pending and not data:
             raise ProtocolError("the child's last line has no end")
 
 
