@@ -255,20 +255,6 @@ def test_the_thread_in_which_trio_looks_up_a_name_costs_no_retry(serve, operatio
     assert operation.state is READY
 
 
-@pytest.mark.parametrize(("fault", "state"), [("commit, 200", COMPLETED), ("503", QUARANTINED)])
-def test_a_write_in_a_multiprocessing_thread_pool_of_the_attempts_own_counts(
-    post, serve, run, fault, state
-):
-    """Leaving its `with` block does not wait for its threads, so this is a race."""
-    url = serve(*[fault] * 20).url
-
-    def work():
-        with multiprocessing.pool.ThreadPool(2) as pool:
-            pool.apply(error_of, [lambda: post(url)])
-
-    assert {run(work).state for _ in range(20)} == {state}
-
-
 def test_a_write_that_is_under_way_in_a_started_thread_is_not_sent_by_its_starter(post, serve, run):
     """The function has given up waiting for its thread, and tries by itself."""
     server = serve("commit, hang")

@@ -5,6 +5,7 @@ from functools import partial
 
 import pytest
 
+from tests.support.clients import Urllib
 from tests.support.deliveries import WATCHERS, deliver
 from tests.support.fault_server import FaultServer
 from tests.support.journals import COMPLETED, QUARANTINED, READY
@@ -54,8 +55,10 @@ def test_no_fault_commits_twice_and_none_completes_without_a_commit(any_client, 
     programs = [sends, resends, signs_each_resend, swallows, fails_afterwards]
     methods, wrong = itertools.cycle(["POST", "PUT"]), []
     for fault, program in itertools.product((*UNSENT[: 1 + tls], *SENT), programs):
+        # urllib follows no redirect of a PUT, and an unfollowed 303 stops only the same write.
+        method = "POST" if "303" in fault and type(any_client) is Urllib else next(methods)
         with FaultServer(fault, tls=tls) as server:
-            work = partial(program, any_client, method := next(methods), server.url)
+            work = partial(program, any_client, method, server.url)
             state, _ = deliver(work, *WATCHERS[watcher], times=3, between=server.open)
         if server.commits not in {COMPLETED: [1], READY: [0], QUARANTINED: [0, 1]}[state]:
             wrong.append((fault, program.__name__, method, state.name, server.commits))

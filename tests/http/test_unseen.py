@@ -170,7 +170,7 @@ def test_a_wrapper_that_sends_in_the_clients_place_is_never_safe_to_retry(
     monkeypatch.setattr(owner, method, wrapt.FunctionWrapper(getattr(owner, method), wrapper))
     with pytest.raises(ZeroDivisionError if then == "raises" else client.errors):
         with operation.attempt(client.watch(not_processed=is_429)):
-            client.send("POST", server.url)
+            client.send("POST", f"{server.url}/charge")
     assert (operation.state, server.commits) == (QUARANTINED, 1)
 
 
