@@ -1,6 +1,7 @@
 """A journal that is named at import and opened at its first use."""
 
 import asyncio
+import itertools
 import pickle
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -42,7 +43,8 @@ def test_a_deferred_journal_passes_every_call_on(journal):
     deferred = DeferredJournal(lambda: journal)
     error = fail(deferred.operation("a"), marked=False)
     assert deferred.retry_if()(error) is journal.retry_if()(error) is True
-    assert deferred.once(lambda: "b")(lambda: 1)() == journal.once(lambda: "b")(never)() == 1
+    count = itertools.count().__next__
+    assert deferred.once(lambda: "b")(count)() == journal.once(lambda: "b")(count)() == 0
     assert [each.name for each in deferred.operations(READY)] == ["a"]
     assert deferred.counts() == journal.counts()
     assert deferred.prune(timedelta(days=1)) == 0

@@ -83,8 +83,8 @@ def test_a_missing_result_names_the_ways_to_supply_it(journal, operation):
     with pytest.raises(AlreadyCompletedError) as caught:
         gated(journal, find=find_charge)(17)
     of_the_hook, of_the_result = caught.value.__notes__
-    assert re.search(r"JSONDecodeError at .*, under line \d+ of find_charge$", of_the_hook)
-    assert re.search("has no receipt.*`find`.*`receipt`", of_the_result)
+    assert of_the_hook.startswith("Reconciling failed too: JSONDecodeError at ")
+    assert re.search("^No result is stored.*`recovery-evidence receipt`.*`find`", of_the_result)
 
 
 def test_a_usable_result_is_replayed_without_find(journal, operation):

@@ -4,12 +4,14 @@ import asyncio
 import dataclasses
 import datetime
 import enum
+import http
 import inspect
 import math
 import pickle
 import socket
 import time
 import uuid
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from functools import wraps
@@ -63,7 +65,7 @@ class Declined(Charge):
 
 @dataclasses.dataclass(eq=False)
 class Reading:
-    values: Sequence[float]
+    values: list[float]
 
 
 @dataclasses.dataclass
@@ -204,6 +206,7 @@ def test_the_return_annotation_picks_the_form_that_journals_have_stored(annotati
         Iterator[int],
         "Missing",
         Opaque | None,
+        Sequence[int],
         tuple[Opaque, ...],
         dict[str, set[Opaque]],
     ],
@@ -243,9 +246,27 @@ def test_the_callers_converter_stores_a_type_that_the_default_one_cannot():
     with pytest.raises(TypeError, match="converter"):
         journal.once(named, converter=converter)(returning(Opaque, None))
     converter.register_unstructure_hook(Opaque, lambda _: 7)
-    converter.register_structure_hook(Opaque, lambda number, _: number * 2)
+    converter.register_structure_hook(Opaque, lambda *_: Opaque())
     charge = journal.once(named, converter=converter)(returning(Opaque, Opaque()))
-    assert (type(charge()), charge()) == (Opaque, 14)
+    assert (type(charge()), type(charge()), journal.operation(named()).receipt) == (
+        Opaque,
+        Opaque,
+        "7",
+    )
+
+
+def test_a_result_that_the_callers_converter_would_change_is_not_stored():
+    converter, journal, result = cattrs.Converter(), MemoryJournal(), Opaque()
+    converter.register_unstructure_hook(Opaque, lambda _: 7)
+    converter.register_structure_hook(Opaque, lambda *_: Opaque())
+    result.fee = 30
+    assert journal.once(named, converter=converter)(returning(Opaque, result))() is result
+    assert journal.operation(named()).receipt is None
+
+
+def test_the_log_says_that_a_result_is_too_long(caplog):
+    MemoryJournal().once(named)(returning(list[str], ["x" * 262_144]))()
+    assert "too long: 262148 characters, where a receipt holds 262144" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -261,7 +282,9 @@ def test_the_callers_converter_stores_a_type_that_the_default_one_cannot():
         (dict[str, Any], {"total": Decimal("1.10")}),
         (dict, {1: "a"}),
         (list, [Charge("a", 1)]),
-        (bytes | str, b"hi"),
+        (int, http.HTTPStatus.OK),
+        (dict[str, int], Counter(a=1)),
+        (list[int], (1,)),
     ],
 )
 def test_a_result_that_cannot_be_stored_still_completes(once, operation, caplog, annotation, value):
@@ -336,6 +359,8 @@ async def async_generator():
         ({"intent": "sha256:"}, named, TypeError),
         ({"void": named}, named, TypeError),
         ({"find": as_async(named)}, named, TypeError),
+        ({"name": as_async(named)}, as_async(named), TypeError),
+        ({"find": generator}, named, TypeError),
         ({"converter": str}, named, TypeError),
         ({"lease": 0}, named, ValueError),
         ({}, generator, TypeError),
@@ -550,3 +575,12 @@ def test_a_call_also_reconciles_a_quarantine_that_a_rival_left_just_after_its_vo
     leave_a_quarantine()
     charge = journal.once(named, find=lambda _: None, void=lambda _: True)(returning(int, 7))
     assert (charge(), len(journal.operation(named()).history)) == (7, 3)
+
+
+@pytest.mark.large
+def test_a_memory_journal_forgets_no_name_unless_it_is_given_keep():
+    runs = []
+    charge = MemoryJournal().once(str)(runs.append)
+    for order in [*range(100_002), 0]:
+        charge(order)
+    assert len(runs) == 100_002

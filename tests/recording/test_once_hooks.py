@@ -4,7 +4,6 @@ import asyncio
 from functools import wraps
 
 import pytest
-import wrapt
 
 from recovery_evidence.recording import Found, MemoryJournal, manual, require_attempt
 
@@ -33,10 +32,6 @@ def passing_on(hook):
         (lambda order, region: f"{order} {region}", [1], {}, "1 eu"),
         (lambda order, *, gift: f"{order} {gift}", [1], {}, "1 False"),
         (lambda order, kind, **rest: f"{kind} {rest}", [1], {"gift": 2}, "post {'gift': 2}"),
-        (lambda o: f"{o}", [], {"order": 1}, "1"),
-        (lambda o, k: f"{o} {k}", [1], {}, "1 post"),
-        (lambda o, k, r, *, gift: f"{o} {k} {r} {gift}", [1], {"region": "us"}, "1 post us False"),
-        (lambda order, kind, /: f"{order} {kind}", [1], {}, "1 post"),
         (passing_on(lambda order, kind: f"{order} {kind}"), [1], {}, "1 post"),
     ],
 )
@@ -65,7 +60,7 @@ def test_find_and_void_get_the_functions_defaults_after_a_fault():
         return True
 
     charge = MemoryJournal().once(
-        "{order}", manual, find=lambda held, o, k: Found(f"{o} by {k}"), void=void
+        "{order}", manual, find=lambda held, order, kind: Found(f"{order} by {kind}"), void=void
     )
     assert (charge(lose_the_reply)(order=1), asked) == ("1 by post", [(1, "post")])
 
@@ -93,6 +88,10 @@ def test_an_async_find_gets_the_functions_defaults_after_a_fault():
         ("find", lambda held, order, kind, region, gift, tenant: None, {}, "tenant"),
         ("void", lambda held: True, {"gift": True}, "gift"),
         ("name", lambda order, prefix="ship": prefix, {"kind": "post"}, "kind"),
+        ("name", lambda o, k: "a", {}, "'k'"),
+        ("find", lambda held, order: None, {"gift": True}, "gift"),
+        ("find", lambda held, kind, order=0: None, {}, "'kind' would get the function's 'order'"),
+        ("find", passing_on(lambda held: None), {}, "too many"),
     ],
 )
 def test_a_hook_that_cannot_take_the_call_is_reported_before_anything_runs(
@@ -110,48 +109,10 @@ def test_a_name_hook_that_forgets_self_is_never_given_self_as_another_parameter(
         @MemoryJournal().once(lambda order, kind: f"{order} {kind}")
         def charge(self, order, kind="post") -> None: ...
 
-    with pytest.raises(TypeError, match=r"^name: .*\(self, order=\)"):
-        Till().charge(order=1)
+    with pytest.raises(TypeError, match="^name: .*'kind' would get the function's 'order'"):
+        Till().charge(1)
 
 
 def test_a_call_that_lacks_an_argument_is_not_blamed_on_a_hook():
     with pytest.raises(TypeError, match="^missing a required argument: 'order'"):
         MemoryJournal().once(lambda order: "a")(ship)()
-
-
-def test_a_hook_whose_decorator_supplies_an_argument_is_called_as_it_is():
-    def lookup(session, held, order):
-        return Found(f"{order} in {session}")
-
-    find = wraps(lookup)(lambda *arguments: lookup("a session", *arguments))
-    assert MemoryJournal().once("{order}", find=find)(lose_the_reply)(1) == "1 in a session"
-
-
-def test_a_hook_whose_decorator_hides_behind_its_signature_is_called_as_it_is():
-    @wrapt.decorator
-    def with_session(hook, _, arguments, keywords):
-        return hook(*arguments, session="a session", **keywords)
-
-    name = with_session(lambda order, session: f"{order} in {session}")
-    find = with_session(lambda held, order, session: Found(held.name))
-    assert MemoryJournal().once(name, find=find)(lose_the_reply)(1) == "1 in a session"
-
-
-def test_a_static_method_as_a_hook_gets_the_functions_defaults():
-    assert MemoryJournal().once(staticmethod(lambda o, k: f"{o} {k}"))(ship)(1) == "1 post"
-
-
-def test_a_find_that_lacks_an_optional_parameter_warns_once_and_stops_no_call(caplog):
-    gated = MemoryJournal().once("{order}", intent=None, find=lambda held, order: None)(ship)
-    assert (gated(1), gated(2, gift=True), gated(3, gift=True)) == ("1", "2", "3")
-    [warning] = caplog.messages
-    assert warning.startswith("find: a hook with the parameters (held, order) cannot take")
-    assert "(snapshot, order, gift=)" in warning
-
-
-def test_a_decorated_find_that_seems_not_to_fit_gets_one_warning_at_the_first_call(caplog):
-    gated = MemoryJournal().once("{order}", find=passing_on(lambda held: None))(ship)
-    assert (gated(1), gated(2)) == ("1", "2")
-    [warning] = caplog.messages
-    assert warning.startswith("find: a hook with the parameters (held) cannot take")
-    assert "(snapshot, order)" in warning

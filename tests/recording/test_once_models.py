@@ -102,15 +102,11 @@ class Reading(BaseModel):
     _request_id: str = ""
 
 
-class Login(BaseModel):
-    password: pydantic.SecretStr
-
-
 class Account(BaseModel):
     """Compares by its id alone, so a copy with a masked password equals it."""
 
     id: int
-    password: pydantic.SecretStr
+    password: Annotated[str, pydantic.PlainSerializer(lambda _: "***")]
 
     def __eq__(self, other):
         return self.id == other.id
@@ -214,7 +210,6 @@ def test_models_and_timedeltas_keep_the_form_that_journals_hold(annotation, valu
         (Charge | str | Status, Status.SKIPPED),
         (Charge | dict[int, str], {1: "a"}),
         (Charge | bool | int, 1),
-        (Charge | float | int, 1),
         (Charge | dict[str, Any], {"__member__": "Charge", "value": {"id": "a"}}),
         (Annotated[Charge | Refund, "a union inside a union"] | Declined, REFUND),
         (Charge | tuple[int, ...] | list[int], [1]),
@@ -255,6 +250,14 @@ def test_a_model_with_a_private_attribute_is_stored_inside_a_named_tuple_or_a_de
     reading._request_id = "req_1"
     assert store(Latest, Latest(reading)) == '[{"value":1.0}]'
     assert store(deque[Reading], deque([reading])) == '[{"value":1.0}]'
+
+
+def test_a_model_whose_default_has_another_type_than_its_field_replays_with_that_default():
+    class Fee(BaseModel):
+        id: str
+        percent: float = 0
+
+    assert repr(replay(Fee, store(Fee, Fee(id="a")))) == "Fee(id='a', percent=0)"
 
 
 def test_a_generic_model_that_was_made_without_its_parameter_is_stored():
@@ -309,7 +312,6 @@ def test_a_model_that_a_lookup_finds_is_stored():
         (Charge, {"id": "secret"}),
         (Charge, Charge.model_construct(id=["secret"])),
         (Charge | Declined, Refund(id="secret")),
-        (Login, Login(password="secret")),
         (Loose, Loose(value=date(2026, 1, 2))),
         (Any, CHARGE),
     ],

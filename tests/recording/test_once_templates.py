@@ -1,18 +1,23 @@
 """Templates for `name` and `intent`."""
 
+import dataclasses
 import decimal
 import enum
 import itertools
 import json
-from contextlib import suppress
-from datetime import date, datetime
+import sqlite3
+from contextlib import closing, suppress
+from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from functools import partial, wraps
 from http import HTTPStatus
 from types import SimpleNamespace
-from unittest.mock import Mock
+from unittest.mock import MagicMock, Mock
 from uuid import UUID
 
+import attrs
+import httpx
+import pydantic
 import pytest
 import wrapt
 
@@ -62,7 +67,13 @@ def intent_of(*values):
 @pytest.mark.parametrize("case", PINNED["names"], ids=lambda case: ascii(case["name"]))
 def test_a_name_template_renders_as_journals_have_stored_it(case):
     arguments = [eval(each, dict(SPELLED)) for each in case["arguments"]]
-    assert name_of(case["template"], *arguments) == case["name"]
+    if case["template"] == "{a}-{b}" and isinstance(arguments[0], (UUID, date)):
+        # Such a field holds its separator. The refusal says how to keep the names that are stored.
+        with pytest.raises(ValueError, match="runs into the '-'.*keep them with a function"):
+            name_of(case["template"], *arguments)
+        assert name_of(lambda a, b: f"{a}-{b}", *arguments) == case["name"]
+    else:
+        assert name_of(case["template"], *arguments) == case["name"]
 
 
 @pytest.mark.parametrize("case", PINNED["intents"], ids=lambda case: case["digested"])
@@ -150,11 +161,11 @@ def test_a_template_works_under_a_decorator_whenever_no_argument_can_have_shifte
         @decorator()
         def refund(self, client, order, cents=100) -> None: ...
 
-    refund = journal.once("{order}", intent=None)(Till().refund)
+    refund = journal.once("r{order}", intent=None)(Till().refund)
     Till().charge(1)
     refund("a client", 2, 500)
     refund("a client", order=3)
-    assert [each.name for each in journal.operations()] == ["1", "2", "3"]
+    assert [each.name for each in journal.operations()] == ["1", "r2", "r3"]
 
 
 @pytest.mark.parametrize("option", ["name", "intent"])
@@ -249,18 +260,19 @@ def test_a_subclass_renders_as_its_base_type_and_none_of_its_methods_is_called(b
     [
         ["".join(each) for size in (1, 2, 3) for each in itertools.product("-0", repeat=size)],
         [-100, -10, -1, 0, 1, 10, 100, 101, 1001],
+        [date(2026, 3, 1), 2026, "3-01-0x", "03-01-x", "x", "y", 1, 2, 3],
     ],
-    ids=["text", "numbers"],
+    ids=["text", "numbers", "dates"],
 )
 def test_two_different_calls_never_share_a_templates_name(separator, values):
     @MemoryJournal().once(f"{{a}}{separator}{{b}}")
     def echo(a, b):
-        return [a, b]
+        return [str(a), str(b)]
 
     accepted = 0
     for pair in itertools.product(values, repeat=2):
         with suppress(ValueError):
-            assert echo(*pair) == list(pair)
+            assert echo(*pair) == list(map(str, pair))
             accepted += 1
     assert accepted >= len(values)
 
@@ -288,3 +300,68 @@ def test_an_intent_template_replays_an_equal_amount_and_refuses_another():
     assert charge(17, 10) == charge(17, 10.0) == charge(17, Decimal("10.00")) == "10"
     with pytest.raises(IntentMismatchError):
         charge(17, Decimal("10.01"))
+
+
+@dataclasses.dataclass
+class Card:
+    token: str
+
+
+class Address(pydantic.BaseModel):
+    street: str
+
+
+DATA = ["", b"a", 900, True, 1.5, Decimal(1), date(2026, 1, 2), time(9), timedelta(1), UUID(int=1)]
+DATA += [Colour.RED, [], (1,), {"a": 1}, {1}, Card("a"), Address(street="a")]
+DATA += [attrs.make_class("Line", [])()]
+
+
+@pytest.mark.parametrize("value", DATA, ids=lambda value: type(value).__name__)
+def test_data_that_the_name_leaves_out_is_refused_before_anything_runs(value):
+    journal = MemoryJournal()
+    refund = journal.once("refund-{a}")(identify)
+    for parameter, call in {
+        "b": lambda: refund(17, value),
+        "more": lambda: refund(17, None, value),
+        "others": lambda: refund(17, card=value),
+    }.items():
+        with pytest.raises(TypeError, match=f"leaves out '{parameter}'.*an intent.*`intent=None`"):
+            call()
+    assert list(journal.operations()) == []
+
+
+def test_a_client_a_session_self_and_a_default_are_no_data():
+    @dataclasses.dataclass
+    class Till:
+        number: int
+
+        @MemoryJournal().once("refund-{order}")
+        def refund(self, order, *tools, reason="goodwill") -> str:
+            return reason
+
+    with httpx.Client() as client, closing(sqlite3.connect(":memory:")) as db:
+        assert Till(1).refund(17, client, db, MagicMock(), None, print) == "goodwill"
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"name": "{a}", "intent": None},
+        {"name": "{a}", "intent": "{b}"},
+        {"name": lambda a, b: "17"},
+    ],
+)
+def test_data_may_stay_out_of_the_name_by_the_callers_choice(options):
+    journal = MemoryJournal()
+    journal.once(**options)(identify)(17, 900)
+    assert [each.name for each in journal.operations()] == ["17"]
+
+
+def test_an_intent_can_be_added_to_a_function_whose_operations_are_stored():
+    def refund(order, cents) -> int:
+        return cents
+
+    journal = MemoryJournal()
+    journal.once("refund-{order}", intent=None)(refund)(17, 100)
+    assert journal.once("refund-{order}", intent="{cents}")(refund)(17, 100) == 100
+    assert len(journal.operation("refund-17").history) == 1

@@ -7,8 +7,8 @@ import cattrs
 import pydantic
 import pytest
 
-from recovery_evidence.recording import Found, MemoryJournal
-from tests.support.journals import COMPLETED, QUARANTINED
+from recovery_evidence.recording import Found, MemoryJournal, manual
+from tests.support.journals import COMPLETED
 
 
 class SoftLimit(Exception):
@@ -48,9 +48,9 @@ def gate(request, script):
     converter.register_unstructure_hook(int, lambda number: follow(script, number))
     converter.register_structure_hook(int, lambda number, _: follow(script, number))
 
-    def gate(work=lambda: Charge(7), **options):
+    def gate(*watchers, work=lambda: Charge(7), **options):
         journal = MemoryJournal()
-        once = journal.once(lambda: "charge", converter=converter, **options)
+        once = journal.once(lambda: "charge", *watchers, converter=converter, **options)
 
         @once
         def charge() -> Charge:
@@ -96,16 +96,12 @@ def test_a_time_limit_during_a_replay_reaches_the_caller(gate, script, limit):
     assert charge() == Charge(7)
 
 
-@pytest.mark.parametrize("position", [0, 1])
-def test_a_time_limit_is_told_from_the_error_of_a_value_that_cannot_be_stored(
-    gate, script, limit, position, caplog
-):
-    operation, charge = gate()
-    script += [ValueError(), ValueError(), ValueError()]
-    script.insert(position, limit)
+@pytest.mark.parametrize("second", [ValueError(), KeyboardInterrupt()], ids=repr)
+def test_the_work_counts_as_done_whatever_follows_a_time_limit(gate, script, limit, second):
+    operation, charge = gate(manual)
+    script += [limit, second]
     assert_raises_itself(limit, charge)
     assert (operation.state, operation.receipt) == (COMPLETED, None)
-    assert "without its result: ValueError" in caplog.text
 
 
 @pytest.mark.parametrize("position", range(6))
@@ -134,10 +130,3 @@ def test_a_time_limit_inside_a_union_of_models_never_picks_the_wrong_one(script,
     script += [*[None] * position, limit]
     assert_raises_itself(limit, lambda: charge(17))
     assert charge(17) == paid
-
-
-def test_a_second_ctrl_c_in_the_converter_is_not_held_back(gate, script):
-    operation, charge = gate()
-    script += [KeyboardInterrupt(), second := KeyboardInterrupt()]
-    assert_raises_itself(second, charge)
-    assert operation.state is QUARANTINED

@@ -17,8 +17,8 @@ from ._live.attempt import Watcher
 from ._live.plan import check_identity, lease_seconds
 from ._live.predicate import ErrorTypes, Hook, make_predicate
 from ._once.call import Options
+from ._once.converter import Converter
 from ._once.decorator import make_decorator
-from ._once.results import Converter
 from ._once.signatures import Decorator, DecoratorWithHooks
 from ._operation import Operation
 from ._recorder import Describe, OnChange, Recorder, Source
@@ -48,10 +48,6 @@ class Journal:
         if inspect.iscoroutinefunction(on_change):
             raise TypeError("on_change: expected a plain function, since nothing would await it")
         self._source: Source = Recorder(open_store(), describe, on_change)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        # Pickles of release 0.2 call the source `_recorder`.
-        self._source = state.get("_source") or state["_recorder"]
 
     @property
     def _recorder(self) -> Recorder:
@@ -193,8 +189,25 @@ class Journal:
         or if the hooks show that the effect never happened. The decorator itself never retries and
         never waits.
 
-        It takes functions and methods, sync or async. The return annotation says how the result is
-        stored.
+        It takes functions and methods, sync or async. An object with an async `__call__` is async,
+        and so is a function that is marked as a coroutine function. The work has to be over at the
+        return. A generator, a coroutine or a `contextlib` manager that was not entered is a
+        `TypeError`. So is any other manager, iterator or future that cannot be stored, if the
+        attempt has no mark.
+
+        The return annotation says how the result is stored, in at most 262,144 characters:
+
+        - `None`: nothing is stored, and every call returns None.
+        - `str`: the text itself.
+        - `Any`, or no annotation: JSON, for a value that is made of JSON's types. A `partial` and
+          an object with a sync `__call__` count as having no annotation.
+        - Numbers, `bool`, `bytes`, `Decimal`, `UUID`, `Path`, `date`, `datetime`, `timedelta`, and
+          an `Enum` or a `Literal` of text or numbers: JSON. A `datetime` keeps its offset, but not
+          its zone.
+        - A dataclass, an attrs class, a `TypedDict`, a `NamedTuple` or a model of pydantic 2.11 or
+          newer: JSON, field by field. A model's private attributes are left out.
+        - Lists, tuples, sets, deques, dicts and unions of these: JSON. If a union's members look
+          alike, the receipt names the class, and fits only while the class has that name.
 
         Args:
             name: The operation's name, as a template such as `"charge-{order.id}"` or as a function
@@ -204,30 +217,36 @@ class Journal:
             intent: The call's content, as a template such as `"{order.total} {card}"`, or as a
                 function of the arguments that gives an `intent_digest`. A call with a known name
                 and another intent is refused. Include every argument that `find` or `void` depends
-                on.
+                on. None says that the name alone identifies the work. If you give neither, the
+                name's template has to mention each parameter in which a call passes data: text,
+                bytes, a number, a date or time, a `UUID`, an `Enum`, a container, or a dataclass,
+                attrs or pydantic value other than `self`.
             amendable: Lets a call bring a new intent if the operation is ready, as for a second
-                card after a declined one. A 0.2.0 worker cannot read an operation from such a
-                change until it is finished.
+                card after a declined one.
             lease: Seconds, or a `timedelta`, after which another call may end this one's attempt.
                 It is your promise that stopping the function before its first mark leaves nothing
                 behind. Without a lease, a dead worker's attempt stays running.
             find: Asks the outside system about a quarantine, or about a completed operation without
-                a usable result. It gets the `Snapshot` and then the call's arguments, and answers
-                `Found(result)` or None. Answer `Found` only for what has committed, and not for a
-                pending request. It may be async if the function is.
+                a usable result. It takes the `Snapshot` and then the function's parameters, and
+                answers `Found(result)` or None. Answer `Found` only for what has committed, and not
+                for a pending request. It may be async if the function is.
             void: Cancels the snapshot's reference before `find` is asked, and gets the same
                 arguments. True is your promise that this reference will never commit from now on,
                 and that `find` sees every commit. Only then does None from `find` free the
                 operation.
-            converter: A cattrs converter, for a result whose type cannot be stored without one.
+            converter: A cattrs converter, for a result whose type cannot be stored without one. It
+                replaces the built-in one. What it reads back has to be the same as the result.
 
         Returns:
             The decorator, which keeps the function's signature.
 
         Raises:
-            TypeError: When decorating, for a bad template or a result type that cannot be stored.
-                On a call, before anything runs, for a hook that cannot take the arguments or a
-                field whose type a template refuses.
+            TypeError: When decorating, for a bad template, a template that another function of this
+                journal has, or a result type that cannot be stored. On a call, before anything
+                runs, for data that the name leaves out, a hook that cannot take the arguments, a
+                field whose type a template refuses, or a name that another function has completed
+                in this process. A sync function and an async one may share names, and so may the
+                functions under one decorator object.
             ValueError: On a call, before anything runs, if a field is empty or could give two calls
                 the same name.
             AttemptRefusedError: On a call, if the operation is running, quarantined or withdrawn,
@@ -250,8 +269,10 @@ class Journal:
         """
         check_type("amendable", amendable, bool)
         seconds = lease_seconds(lease)
-        options = Options(self._source, name, intent, amendable, watchers, seconds, find, void)
-        return DecoratorWithHooks(make_decorator(options, converter))
+        options = Options(
+            self._source, name, intent, amendable, watchers, seconds, find, void, converter
+        )
+        return DecoratorWithHooks(make_decorator(options))
 
     def counts(self) -> dict[OperationState, int]:
         """Count the operations.
@@ -318,8 +339,8 @@ class MemoryJournal(Journal):
     """A journal for one process, such as a test. Its records end with that process.
 
     Args:
-        keep: How many completed or ready operations it remembers. A forgotten name can run again.
-            Running, quarantined and withdrawn operations are never forgotten.
+        keep: How many completed or ready operations it remembers at most. Without it, nothing is
+            forgotten. With it, a forgotten name can run again.
         describe: Turns an exception into the message to store in evidence, or None. Without it no
             message is stored, since messages can hold secrets.
         on_change: Called as `on_change(event, snapshot)` after each stored step, in the thread that
@@ -331,12 +352,13 @@ class MemoryJournal(Journal):
 
     def __init__(
         self,
-        keep: int = 100_000,
+        keep: int | None = None,
         *,
         describe: Describe | None = None,
         on_change: OnChange | None = None,
     ) -> None:
-        check_int("keep", keep, 1, sys.maxsize)
+        if keep is not None:
+            check_int("keep", keep, 1, sys.maxsize)
         super().__init__(lambda: MemoryStore(keep), describe, on_change)
 
 

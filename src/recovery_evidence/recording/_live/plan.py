@@ -14,7 +14,6 @@ class Plan(NamedTuple):
     scope: str | None
     lease_seconds: float | None
     watchers: tuple[Callable[[Any], Any], ...]
-    under_once: bool = False
     amendable: bool = False
 
 

@@ -3,7 +3,6 @@
 Under "refund-{order}", a refund of 900 would otherwise get the stored result of a refund of 100.
 """
 
-import dataclasses
 from collections.abc import Mapping, MappingView, Sequence, Set
 from datetime import date, time, timedelta
 from enum import Enum
@@ -11,9 +10,7 @@ from inspect import BoundArguments, Parameter
 from numbers import Number
 from uuid import UUID
 
-import attrs
-
-from .likeness import is_model
+from .introspection import field_names
 
 # Text and bytes are sequences. `Container` would be too wide, since a database session is one.
 _DATA = (Sequence, Number, Mapping, MappingView, Set, date, time, timedelta, UUID, Enum)
@@ -34,7 +31,4 @@ def check_no_data_is_left_out(call: BoundArguments, in_name: set[str]) -> None:
 
 
 def _is_data(value: object) -> bool:
-    cls = type(value)
-    return (
-        issubclass(cls, _DATA) or dataclasses.is_dataclass(cls) or attrs.has(cls) or is_model(cls)
-    )
+    return issubclass(type(value), _DATA) or field_names(type(value)) is not None

@@ -1,9 +1,9 @@
 """One call of a function under `once`: its gate, and what follows a refusal or a failure."""
 
-from collections.abc import Callable, Coroutine
-from traceback import walk_tb
-from types import EllipsisType
-from typing import Any, NamedTuple, NoReturn, TypeVar
+from collections.abc import Callable
+from contextlib import suppress
+from types import EllipsisType, NoneType
+from typing import Any, NamedTuple
 
 from ... import Cause
 from .._core import machine
@@ -17,11 +17,15 @@ from .._live.plan import Plan, check_identity
 from .._reconcile import Question, Reconciled, find_result, reconcile
 from .._recorder import Recorder, Source, logger
 from .._snapshot import Found
-from . import unfinished, users
-from .results import Form
-from .time_limits import try_again
+from . import shared_names, unfinished
+from .converter import Converter
+from .misfits import ExplainedMisfitError, is_misfit, unwrapped
+from .results import ResultCodec
 
-_T = TypeVar("_T")
+_HOW_TO_STORE = (
+    "Store the result with the command `recovery-evidence receipt`, or with `correct_receipt`: as "
+    "JSON, unless the function returns str. Or give `once` a `find` that answers with it"
+)
 
 
 class Options(NamedTuple):
@@ -35,14 +39,20 @@ class Options(NamedTuple):
     lease_seconds: float | None
     find: Callable[..., Any] | None
     void: Callable[..., Any] | None
+    converter: Converter | None
+
+    @property
+    def hooks(self) -> dict[str, Callable[..., Any]]:
+        given = {"name": self.name, "intent": self.intent, "find": self.find, "void": self.void}
+        return {option: hook for option, hook in given.items() if callable(hook)}
 
 
 class Prepared(NamedTuple):
     """A decorated function, with hooks that can take the arguments of the call in hand."""
 
     function: Callable[..., Any]
-    label: str
-    form: Form
+    identity: shared_names.Identity
+    codec: ResultCodec
     options: Options
     name: Callable[..., str]
     intent: Callable[..., str | None] | None = None
@@ -67,8 +77,14 @@ class OnceCall:
         self._name = prepared.name(*arguments, **keywords)
         self._intent = intent = prepared.intent(*arguments, **keywords) if prepared.intent else None
         check_identity(self._name, intent)
-        lease, watchers = options.lease_seconds, options.watchers
-        plan = Plan(self._name, intent, None, lease, watchers, True, options.amendable)
+        plan = Plan(
+            name=self._name,
+            intent=intent,
+            scope=None,
+            lease_seconds=options.lease_seconds,
+            watchers=options.watchers,
+            amendable=options.amendable,
+        )
         self.gate = Gate(recorder, plan)
         self._recorder = recorder
         self.answer: Found[Any] | None = None
@@ -80,27 +96,28 @@ class OnceCall:
     def keep(self, attempt: Attempt, result: Any) -> Any:
         """Have the attempt's end complete the operation, and store the result in the same write."""
         owner = owner_of(attempt)
-        if unfinished.is_unfinished(result, owner.blocking):
+        if unfinished.is_unfinished(result, blocking=owner.blocking):
             if unfinished.is_unstarted_call_of(self._prepared.function, result):
                 owner.refute_entry_mark()
-            _refuse(result)
-        receipt, failure = self._convert(self._prepared.form.dump, result)
+            unfinished.refuse(result)
+        receipt, failure = self._dump(result)
         if receipt is None and not owner.has_standing_mark and unfinished.may_be_unfinished(result):
             owner.note_unmarked_effect()  # it could also be the answer to a request that nobody saw
-            _refuse(result)
-        if failure is not None:
-            self._log_lost_result(failure)
+            unfinished.refuse(result)
+        self._log_if_lost(failure)
         owner.note_return(receipt)
-        users.note_run(self._recorder.location, self._name, self._prepared.label)
-        return result
+        return self._first_result(result)
 
     def finish(self) -> None:
-        """A time limit that came during a conversion has waited for the result to be stored."""
+        """Raise what interrupted the conversion of the result, which is stored by now."""
         if self._interruption is not None:
             raise self._interruption
 
     async def handle(self, error: Exception, blocking: bool) -> bool:
-        """False if the error stands. Otherwise return `answer`, or without one, enter again."""
+        """Deal with a refusal or a failure. If this gives False, the wrapper raises the error.
+
+        If it gives True, `answer` is the result, or is None and the gate is to be entered again.
+        """
         owner = latest_owner(self.gate)
         if owner is not None and owner.was_claimed:
             if not raised.asks_to_stop(error):
@@ -131,7 +148,7 @@ class OnceCall:
                 self._note_failure(error, failure)
                 return
             record = stored.record
-        elif not owner.was_overruled:  # otherwise, whoever asked `void` has moved the record on
+        elif not owner.was_overruled:  # the attempt ended as it stood, and no `void` came between
             return
         if record.state is OperationState.READY:
             raised.note_freed(error)
@@ -140,17 +157,22 @@ class OnceCall:
 
     async def _replay(self, receipt: Receipt | None, error: Exception, blocking: bool) -> None:
         """Answer with the stored result. If that is of no use, the outside system may have it."""
-        users.note_replay(self._recorder.location, self._name, self._prepared.label)
-        result, failure = self._convert(self._prepared.form.load, receipt)
-        if failure is None:
-            self.answer = Found(result)
-        elif self._interruption is None:
-            try:
-                self.answer = await find_result(self._recorder, self._question(), blocking)
-            except Exception as failure:
-                self._note_failure(error, failure)
-            if self.answer is None:
-                raised.add_note(error, _why_no_result(receipt))
+        shared_names.check_replay(self._recorder.location, self._name, self._prepared.identity)
+        try:
+            self.answer = Found(self._prepared.codec.load(receipt))
+            return
+        except Exception as failure:
+            if not is_misfit(failure):
+                raise unwrapped(failure) from None
+        try:
+            self.answer = await find_result(self._recorder, self._question(), blocking)
+        except Exception as failure:
+            self._note_failure(error, failure)
+        if self.answer is None:
+            stored = "No result is stored"
+            if receipt is not None:
+                stored = "What is stored does not fit the function's return type"
+            raised.add_note(error, f"{stored}. {_HOW_TO_STORE}")
 
     async def _reconcile(self, blocking: bool) -> Reconciled:
         result = await reconcile(self._recorder, self._question(), blocking)
@@ -158,9 +180,14 @@ class OnceCall:
         # ends only once, so one more try is enough.
         if result.was_overtaken and result.stored.record.state is OperationState.QUARANTINED:
             result = await reconcile(self._recorder, self._question(), blocking)
-        if result.found is not None:
-            users.note_run(self._recorder.location, self._name, self._prepared.label)
-        return result
+        if result.found is None:
+            return result
+        return result._replace(found=Found(self._first_result(result.found.value)))
+
+    def _first_result(self, result: Any) -> Any:
+        """Under `-> None` nothing is stored, so the first caller gets what each later one will."""
+        shared_names.note_completion(self._recorder.location, self._name, self._prepared.identity)
+        return None if self._prepared.codec.type is NoneType else result
 
     def _question(self) -> Question:
         prepared = self._prepared
@@ -180,62 +207,35 @@ class OnceCall:
         """The caller still gets `error`. Only `describe` may let the failure's text out."""
         if raised.asks_to_stop(failure):
             raise failure
-        problem = self._in_words(failure) + _naming_the_hook(failure)
+        problem = self._in_words(failure)
         logger.error("operation %r could not be reconciled: %s", self._name, problem)
         raised.add_note(error, f"Reconciling failed too: {problem}")
 
     def _as_receipt(self, found: Any) -> Receipt | None:
-        receipt, failure = self._convert(self._prepared.form.dump, found)
-        if failure is not None:
-            self._log_lost_result(failure)
+        receipt, failure = self._dump(found)
+        self._log_if_lost(failure)
         return receipt
 
-    def _convert(
-        self, convert: Callable[[Any], _T], value: Any
-    ) -> tuple[_T | None, Exception | None]:
-        """The converted value, or None and the reason why this value cannot be converted."""
+    def _dump(self, result: Any) -> tuple[Receipt | None, BaseException | None]:
+        """The receipt, or why there is none. It never raises: the work has to count as done."""
         try:
-            return convert(value), None
+            return self._prepared.codec.dump(result), None
         except BaseException as error:
-            converted, failure, interruption = try_again(convert, value, error)
-        if interruption is not None:
-            self._interruption = interruption
-        return converted, failure
+            if not is_misfit(error):
+                # A time limit or Ctrl-C is kept for `finish`, and the conversion is done over.
+                self._interruption = unwrapped(error)
+                with suppress(BaseException):
+                    return self._prepared.codec.dump(result), None
+            return None, unwrapped(error)
 
-    def _log_lost_result(self, failure: Exception) -> None:
-        """The work is done, and has to count as done even so."""
-        problem = self._in_words(failure)
-        logger.error("operation %r completes without its result: %s", self._name, problem)
+    def _log_if_lost(self, failure: BaseException | None) -> None:
+        if failure is not None:
+            problem = self._in_words(failure)
+            logger.error("operation %r completes without its result: %s", self._name, problem)
 
-    def _in_words(self, failure: Exception) -> str:
+    def _in_words(self, failure: BaseException) -> str:
+        if isinstance(failure, ExplainedMisfitError):
+            return str(failure)
         cause = Cause.from_exception(failure, describe=self._recorder.describe)
         message = "" if cause.message is None else f" {cause.message!r}"
         return f"{cause.name}{message} at {cause.stack[-1]}"
-
-
-def _why_no_result(receipt: Receipt | None) -> str:
-    problem = "has no receipt"
-    if receipt is not None:
-        problem = "has a receipt that does not fit the function's return type"
-    return (
-        f"The completed operation {problem}. Give `once` a `find` that answers with the result, "
-        "or store it with the command `receipt`: as JSON, unless the function returns str"
-    )
-
-
-def _naming_the_hook(failure: Exception) -> str:
-    """A hook's error is usually raised deep in a client. The hook is the first frame not ours."""
-    for frame, line in walk_tb(failure.__traceback__):
-        if not frame.f_globals.get("__name__", "").startswith("recovery_evidence."):
-            return f", under line {line} of {frame.f_code.co_name}"
-    return ""
-
-
-def _refuse(result: object) -> NoReturn:
-    if isinstance(result, Coroutine):
-        result.close()  # nobody will await it now
-    raise TypeError(
-        f"once: the function returned a {type(result).__name__}, whose work could run outside the "
-        "attempt; await it or use it up inside the function, or put `once` on the function that "
-        "does the work"
-    )

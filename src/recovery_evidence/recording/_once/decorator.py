@@ -12,88 +12,83 @@ from .._live.plan import check_watchers
 from .._reconcile import check_hooks
 from .._recorder import Source
 from .._threads import run_blocking
-from .arguments import check_no_data_is_left_out
 from .call import OnceCall, Options, Prepared
-from .functions import apparent_signature, is_async, is_behind_wrapper, label_of
-from .hooks import Shape, fit
-from .results import Converter, form_of
-from .templates import from_template, parameters_in
-from .wrappers import check_no_argument_is_added, check_no_argument_is_kept
+from .converter import Converter
+from .hooks import checked_hook
+from .introspection import apparent_signature, is_async, label_of
+from .results import ResultCodec
+from .shared_names import Identity, claim_template
+from .templates import Template
+from .wrappers import check_no_argument_is_added, check_no_argument_is_kept, is_behind_wrapper
 
 _Function = Callable[..., Any]
 
 
-def make_decorator(options: Options, converter: Converter | None) -> _Function:
+def make_decorator(options: Options) -> _Function:
     expected = "a template, or a function of the call's arguments"
     if not (isinstance(options.name, str) or callable(options.name)):
         wrong_type("name", options.name, expected)
-    if not (
-        options.intent is ... or isinstance(options.intent, str | None) or callable(options.intent)
-    ):
+    if not (isinstance(options.intent, str | None | type(...)) or callable(options.intent)):
         wrong_type("intent", options.intent, expected)
-    if converter is not None and not isinstance(converter, Converter):
-        wrong_type("converter", converter, "a cattrs converter")
+    if not isinstance(options.converter, Converter | None):
+        wrong_type("converter", options.converter, "a cattrs converter")
     check_watchers(options.watchers)
     check_hooks(options.find, options.void)
-    return partial(_decorate, options, converter)
+    return partial(_decorate, options, set())
 
 
-def _decorate(options: Options, converter: Converter | None, function: _Function) -> _Function:
+def _decorate(options: Options, twins: set[str], function: _Function) -> _Function:
     if not callable(function) or isinstance(function, staticmethod):
         wrong_type("once", function, "a function; @staticmethod and @classmethod go above it")
-    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
-        raise TypeError("once: expected a function, got a generator function")
-    is_awaited = is_async(function)
-    for option, hook in (("find", options.find), ("void", options.void)):
-        if is_async(hook) and not is_awaited:
-            raise TypeError(f"{option}: async hooks need an async function")
-    wrap = _wrap_async if is_awaited else _wrap
-    return wraps(function)(wrap(function, options.source, _preparer(options, converter, function)))
+    identity = Identity(label_of(function), is_async(function), twins)
+    for option, each in {"once": function, **options.hooks}.items():
+        if inspect.isgeneratorfunction(each) or inspect.isasyncgenfunction(each):
+            raise TypeError(f"{option}: expected a function, got a generator function")
+        if is_async(each) and (option in ("name", "intent") or not identity.is_async):
+            raise TypeError(f"{option}: only `find` and `void` of an async function may be async")
+    twins.add(identity.label)
+    wrap = _wrap_async if identity.is_async else _wrap
+    return wraps(function)(wrap(function, options.source, _preparer(options, identity, function)))
 
 
-def _preparer(
-    options: Options, converter: Converter | None, function: _Function
-) -> Callable[..., Prepared]:
+def _preparer(options: Options, identity: Identity, function: _Function) -> Callable[..., Prepared]:
     """Check what can be checked now, and give a function that checks the rest for one call.
 
     That depends only on how the call is spelled, so it is done once for each spelling.
     """
     signature = apparent_signature(function)
-    given = {option: getattr(options, option) for option in ("name", "intent", "find", "void")}
-    texts = {option: text for option, text in given.items() if isinstance(text, str)}
-    templates = {option: from_template(option, text, signature) for option, text in texts.items()}
-    check_call = None
-    if options.intent is ... and isinstance(options.name, str) and signature is not None:
-        name, in_name = templates["name"], parameters_in("name", options.name, signature)
-
-        def checked_name(*arguments: Any, **keywords: Any) -> str:
-            check_no_data_is_left_out(signature.bind(*arguments, **keywords), in_name)
-            return name(*arguments, **keywords)
-
-        templates["name"] = checked_name
-    if texts and signature is not None and is_behind_wrapper(function):
+    fillers: dict[str, _Function] = {}
+    name, in_templates = None, set[str]()
+    if isinstance(options.name, str):
+        name = Template("name", options.name, signature)
+        fillers["name"] = name.whole_name if options.intent is ... else name.name
+        in_templates |= name.parameters
+    if isinstance(options.intent, str):
+        intent = Template("intent", options.intent, signature)
+        fillers["intent"] = intent.intent
+        in_templates |= intent.parameters
+    may_be_misled = bool(in_templates) and is_behind_wrapper(function)
+    if may_be_misled:
         check_no_argument_is_kept(function)
-        fields = set[str]().union(*(parameters_in(*each, signature) for each in texts.items()))
-        check_call = partial(check_no_argument_is_added, signature, fields)
-    form = cache(partial(form_of, function, converter))
+    get_codec = cache(partial(ResultCodec, function, options.converter))
     with suppress(NameError):  # a method may return its own class: the first call tries again
-        form()
+        get_codec()
+    if name is not None:
+        claim_template(options.source, name.pattern, identity)
 
     @lru_cache(MAX_CALL_SHAPES)
     def prepare(positional: int, *keywords: str) -> Prepared:
         try:
-            known_form = form()
+            codec = get_codec()
         except NameError as error:
             raise TypeError(f"once: cannot read the function's return type: {error}") from None
-        shape = Shape(positional, keywords)
-        if check_call is not None:
-            check_call(shape)
+        if may_be_misled and signature is not None:
+            check_no_argument_is_added(signature, in_templates, positional, keywords)
         hooks = {
-            option: fit(option, hook, signature, shape)
-            for option, hook in given.items()
-            if callable(hook)
+            option: checked_hook(option, hook, function, positional, keywords)
+            for option, hook in options.hooks.items()
         }
-        return Prepared(function, label_of(function), known_form, options, **hooks | templates)
+        return Prepared(function, identity, codec, options, **hooks | fillers)
 
     return prepare
 

@@ -15,14 +15,14 @@ from contextlib import (
 )
 from pathlib import PurePath
 from types import AsyncGeneratorType, GeneratorType
-from typing import Any
+from typing import Any, NoReturn
 
-from .functions import has_async_call, layers
+from .introspection import body_of, layers
 
 _MAYBE_LAZY = (AbstractContextManager, AbstractAsyncContextManager, Awaitable, Future, Iterator)
 
 
-def is_unfinished(result: object, blocking: bool) -> bool:
+def is_unfinished(result: object, *, blocking: bool) -> bool:
     """Whether the result is of a kind whose work is surely still to come."""
     if isinstance(result, Awaitable):  # an async function may return a task that has done its work
         return blocking or isinstance(result, Coroutine)
@@ -42,5 +42,14 @@ def is_unstarted_call_of(function: Callable[..., Any], result: object) -> bool:
     """Whether a sync wrapper only handed back the coroutine of the async function under it."""
     if not inspect.iscoroutine(result) or inspect.getcoroutinestate(result) != inspect.CORO_CREATED:
         return False
-    bodies = (type(each).__call__ if has_async_call(each) else each for each in layers(function))
-    return any(getattr(each, "__code__", None) is result.cr_code for each in bodies)
+    return any(getattr(body_of(it), "__code__", None) is result.cr_code for it in layers(function))
+
+
+def refuse(result: object) -> NoReturn:
+    if isinstance(result, Coroutine):
+        result.close()  # nobody will await it now
+    raise TypeError(
+        f"once: the function returned a {type(result).__name__}, whose work could run outside the "
+        "attempt; await it or use it up inside the function, or put `once` on the function that "
+        "does the work"
+    )

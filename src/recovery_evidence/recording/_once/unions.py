@@ -1,4 +1,4 @@
-"""Storing a union that has a pydantic model or a `timedelta` in it, which cattrs cannot tell apart.
+"""Storing a union whose members JSON alone would not tell apart.
 
 A value is stored in its own member's form, so a receipt still replays when the annotation gains
 another member. Where two members would read that form equally well, as `Paid(id)` and
@@ -7,33 +7,31 @@ another member. Where two members would read that form equally well, as `Paid(id
 
 import json
 import typing
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from types import UnionType
 from typing import Any
 
 import cattrs
 
-from .likeness import is_alike
-from .time_limits import unwrapped
+from .comparison import is_same
+from .misfits import ExplainedMisfitError, unless_it_misfits
 
 _MEMBER, _VALUE = "__member__", "value"
 
-_MISFITS = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
-
 
 def dump_union(converter: cattrs.BaseConverter, members: tuple[Any, ...], value: Any) -> Any:
-    # Its own class goes first, since `float` would also take the int 1, and give back 1.0.
-    for member in sorted(members, key=lambda each: not _is_class_of(value, each)):
+    # Its own class goes first, since `float` would take the int 1 as well.
+    own: Any = type(value)
+    for member in sorted(members, key=lambda each: (typing.get_origin(each) or each) is not own):
         with unless_it_misfits():
             data = _written_as(member, converter, value)
-            if is_alike(value, own := converter.structure(data, member)):
+            if is_same(value, converter.structure(data, member)):
                 readings = _best_readings(converter, members, data)
-                agree = all(type(each) is type(own) and is_alike(each, own) for each in readings)
-                if readings and agree and not names_its_member(data):
+                is_clear = readings and all(is_same(value, each) for each in readings)
+                if is_clear and not names_its_member(data):
                     return data
                 return {_MEMBER: _name_of(member), _VALUE: data}
-    raise ValueError("it would not come back as any member of the union")
+    raise ExplainedMisfitError("it would not come back as any member of the union")
 
 
 def load_union(converter: cattrs.BaseConverter, members: tuple[Any, ...], data: Any) -> Any:
@@ -41,7 +39,7 @@ def load_union(converter: cattrs.BaseConverter, members: tuple[Any, ...], data: 
         members = tuple(each for each in members if _name_of(each) == data[_MEMBER])
         data = data[_VALUE]
     readings = _best_readings(converter, members, data)
-    if not readings or not all(is_alike(readings[0], each) for each in readings[1:]):
+    if not readings or not all(_is_equal(readings[0], each) for each in readings[1:]):
         raise ValueError("receipt: expected the form of exactly one member of the union")
     return readings[0]
 
@@ -57,7 +55,7 @@ def _best_readings(converter: cattrs.BaseConverter, members: Iterable[Any], data
         with unless_it_misfits():
             value = converter.structure(data, member)
             written = _written_as(member, converter, value)
-            if is_alike(data, written):
+            if _is_equal(data, written):
                 exact.append(value)
             elif _keeps_all_of(data, written):
                 loose.append(value)
@@ -69,19 +67,11 @@ def _written_as(member: Any, converter: cattrs.BaseConverter, value: Any) -> Any
     return json.loads(json.dumps(converter.unstructure(value, unstructure_as=member)))
 
 
-@contextmanager
-def unless_it_misfits() -> Iterator[None]:
-    """Drop what a member raises for data that is not its own.
-
-    A queue's time limit has to pass, or it would make the right member look like a wrong one.
-    """
-    try:
-        yield
-    except Exception as error:
-        inner = unwrapped(error)
-        is_from_cattrs = type(inner) is Exception or type(inner).__module__ == "cattrs.errors"
-        if not (is_from_cattrs or isinstance(inner, _MISFITS)):
-            raise
+def _is_equal(one: Any, other: Any) -> bool:
+    """Equal, but for a list in place of a tuple, a NaN, or a class that does not compare."""
+    if type(one) in (list, tuple) and type(other) in (list, tuple):
+        return len(one) == len(other) and all(map(_is_equal, one, other))
+    return bool(one == other) or is_same(one, other)
 
 
 def _keeps_all_of(data: Any, written: Any) -> bool:
@@ -93,10 +83,6 @@ def _keeps_all_of(data: Any, written: Any) -> bool:
     if isinstance(data, list):
         return isinstance(written, list) and all(map(_keeps_all_of, data, written))
     return not isinstance(written, dict | list)
-
-
-def _is_class_of(value: Any, member: Any) -> bool:
-    return type(value) is (typing.get_origin(member) or member)
 
 
 def _name_of(member: Any) -> str:

@@ -1,7 +1,7 @@
 """The store of a `MemoryJournal`: records in two dicts.
 
 Running, quarantined and withdrawn operations are kept for good. Ready and completed ones are kept
-apart, so that the oldest can be dropped when there are too many.
+apart, so that the oldest can be dropped when there are more than `keep`.
 """
 
 import itertools
@@ -31,7 +31,7 @@ _Entry = tuple[Stored, list[StoredEvent]]
 class MemoryStore:
     threads = 0
 
-    def __init__(self, keep: int) -> None:
+    def __init__(self, keep: int | None) -> None:
         self.location = f"memory {new_step_id():x}"
         self._keep = keep
         # A signal handler or a finalizer can run in the middle of a swap, and try one itself.
@@ -97,7 +97,7 @@ class MemoryStore:
         if stored.record.state in _FORGETTABLE:
             self._forgettable[name] = stored, events
             self._kept.pop(name, None)
-            if len(self._forgettable) > self._keep:
+            if self._keep is not None and len(self._forgettable) > self._keep:
                 self._forgettable.popitem(last=False)
         else:
             self._kept[name] = stored, events

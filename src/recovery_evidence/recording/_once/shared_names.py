@@ -1,0 +1,57 @@
+"""Refusing two functions that use one name, since the second would get the first one's result.
+
+Nothing of this is stored. A function may be renamed or moved, and must still get its results.
+"""
+
+from collections import OrderedDict
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+from ..._bounds import MAX_REMEMBERED_NAMES
+from .._recorder import Source
+
+_REMEDY = "give each a name of its own, or, if they do the same work, one `once(...)` object"
+
+
+class Identity(NamedTuple):
+    """Which decorated function this is."""
+
+    label: str
+    is_async: bool
+    twins: set[str]  # the labels of all functions under its decorator object, its own among them
+
+    def does_other_work_than(self, other: "Identity") -> bool:
+        return other.label not in self.twins and other.is_async == self.is_async
+
+
+# For each journal, the functions by their templates' patterns, and then by their labels.
+_decorated: WeakKeyDictionary[Source, dict[str, dict[str, Identity]]]
+_decorated = WeakKeyDictionary()
+# The function by the journal's location and the name that it completed. The oldest comes first.
+_completed: OrderedDict[tuple[str, str], Identity] = OrderedDict()
+
+
+def claim_template(journal: Source, pattern: str, function: Identity) -> None:
+    known = _decorated.setdefault(journal, {}).setdefault(pattern, {})
+    rivals = [each for each in list(known.values()) if function.does_other_work_than(each)]
+    if rivals and function.label not in known:  # a `def` inside a function runs again and again
+        raise TypeError(
+            f"name: {function.label} would have the same names as {rivals[0].label}, "
+            f"{pattern!r}; {_REMEDY}"
+        )
+    known[function.label] = function
+
+
+def note_completion(location: str, name: str, function: Identity) -> None:
+    _completed[location, name] = function
+    if len(_completed) > MAX_REMEMBERED_NAMES:
+        _completed.popitem(last=False)
+
+
+def check_replay(location: str, name: str, function: Identity) -> None:
+    earlier = _completed.get((location, name))
+    if earlier is not None and function.does_other_work_than(earlier):
+        raise TypeError(
+            f"name: {name!r} was completed by {earlier.label}, so {function.label} did not run; "
+            + _REMEDY
+        )
