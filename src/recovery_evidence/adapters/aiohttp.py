@@ -26,6 +26,10 @@ def watch(
     raises `AttemptSealedError`, unsent, unless it is made in an attempt or in `find` or `void`.
     The hooks mean what those of `http_rules` mean, and take their place for this session.
 
+    aiohttp resends a PUT or a DELETE after a reset. If that is refused, you get the reset's own
+    error. A request class with its own `send` marks before it connects. A WebSocket's frames are
+    not seen, so call `begin_effect` before you send one on a socket that was opened earlier.
+
     Args:
         client: An `aiohttp.ClientSession`.
         harmless: It gets the `ClientRequest`, and says whether that changes nothing that matters.

@@ -27,6 +27,13 @@ def watch(
     raises `AttemptSealedError`, unsent, unless it is made in an attempt or in `find` or `void`.
     The hooks mean what those of `http_rules` mean, and take their place for this client.
 
+    botocore may retry a call that never left or was throttled, a read, and a call with an
+    idempotency token that the service's model vouches for. Any other resend is refused, unless it
+    is `repeatable`. Fetching credentials is no part of the attempt. A stub, or a `before-call` or
+    `before-send` handler of yours, marks before it connects. So does a transfer that boto3 gives to
+    awscrt, which does not use this client or its hooks. A failure that boto3 returns in a field,
+    such as `Failed`, `UnprocessedItems` or `FunctionError`, is yours to check.
+
     Args:
         client: A sync client of boto3 or botocore. For a resource, give its `meta.client`.
         harmless: It gets the operation's name, and says whether that changes nothing that matters.

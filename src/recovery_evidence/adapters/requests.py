@@ -26,6 +26,11 @@ def watch(
     raises `AttemptSealedError`, unsent, unless it is made in an attempt or in `find` or `void`.
     The hooks mean what those of `http_rules` mean, and take their place for this session.
 
+    Each resend of `max_retries` is judged like any other request. A custom adapter, a mock or a
+    SOCKS proxy marks before it connects, so a refused connection then quarantines. `not_processed`
+    is not asked there, except under responses. A copy of the session is not watched. In an attempt,
+    `get_adapter` gives a stand-in, and the adapter itself stays in `session.adapters`.
+
     Args:
         client: A `requests.Session`.
         harmless: It gets the `PreparedRequest`, and says whether that changes nothing that matters.

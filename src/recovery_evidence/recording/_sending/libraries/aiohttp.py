@@ -73,7 +73,9 @@ async def _connect(
     connect: Method, connector: object, /, req: Any, *rest: Any, **options: Any
 ) -> Any:
     if (send := _begin(req)) is None:
-        return await connect(req, *rest, **options)
+        connection = await connect(req, *rest, **options)
+        vars(connection.protocol).pop(_OF_PROTOCOL, None)  # an earlier send may not have ended
+        return connection
     with send.sending.reading():
         if defining_package(req.send) != "aiohttp":  # it may never reach our wrapper
             await send.sending.mark_at_once(hides_resends=True, blocking=False)

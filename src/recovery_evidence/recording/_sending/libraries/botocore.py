@@ -27,7 +27,14 @@ from .urllib3 import reaches_wrappers
 _OURS = "_recovery_evidence"  # our key in a call's context, and on a transfer
 _TIMED_OUT = ("RequestTimeout", "RequestTimeoutException")
 _OTHER_REGION = (301, 302)  # S3's answers for a bucket elsewhere, which botocore follows
-_THROTTLED = re.compile("Throttl|TooManyRequests|RequestLimitExceeded|ThroughputExceeded")
+_TRY_LATER = re.compile(
+    "Throttl|TooManyRequests|^(Request|Bandwidth)?LimitExceeded|ThroughputExceeded"
+    "|PriorRequestNotComplete|TransactionInProgress"
+)
+_NOT_LET_IN = re.compile(
+    "AccessDenied|ExpiredToken|RequestExpired|UnrecognizedClient|InvalidClientTokenId"
+    "|(Invalid|Incomplete)Signature|MissingAuthenticationToken"
+)
 _REJECTED = Cause(name="RejectedResponse")
 # A session with its own version of any of these may never reach our wrappers.
 _ROUTING = ("send", "_get_connection_manager", "_get_proxy_manager")
@@ -101,9 +108,20 @@ def _note_params(
     return params
 
 
-def _try_until_done(send: Method, endpoint: object, /, *arguments: Any, **options: Any) -> Any:
-    with ClientCall():  # botocore raises if it turns the last try's success down
-        return send(*arguments, **options)
+def _try_until_done(
+    send: Method, endpoint: object, /, operation_model: Any, request_dict: Any
+) -> Any:
+    if find_place() is None:
+        return send(operation_model, request_dict)
+    try:
+        with ClientCall():  # botocore raises if it turns the last try's success down
+            return send(operation_model, request_dict)
+    except Exception as error:
+        context = request_dict["context"]
+        if _OURS in context and context[_OURS].identity is None:  # as when it has no credentials
+            unsigned = sys.modules["botocore.awsrequest"].create_request_object(request_dict)
+            _begin_try(endpoint, unsigned.prepare(), operation_model, context).failed(error)
+        raise
 
 
 def _try(send: Method, endpoint: Any, /, request: Any, operation_model: Any, context: Any) -> Any:
@@ -180,11 +198,13 @@ def _note_answer(exchange: Exchange, parsed: dict[str, Any], status: int, header
 
 
 def _plain_status(status: int, code: str | None) -> int:
-    """AWS mostly says "try later" with a 400, which would pass for a decline."""
+    """AWS mostly says "try later" and "not allowed" with a 400, which passes for a decline."""
     if code in _TIMED_OUT:
         return 408
-    if status == 400 and _THROTTLED.search(str(code)):
+    if status == 400 and _TRY_LATER.search(str(code)):
         return 429
+    if status == 400 and _NOT_LET_IN.search(str(code)):
+        return 403
     return 301 if status in _OTHER_REGION else status
 
 

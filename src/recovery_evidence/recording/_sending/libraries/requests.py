@@ -27,7 +27,7 @@ _hooks: ContextVar[object] = ContextVar("recovery_evidence.requests", default=No
 def _call(send: Method, session: Any, /, request: Any, **options: Any) -> Any:
     if find_place() is None and rules_of(session) is None:
         return send(request, **options)
-    _cover_own_get_adapter(session)
+    _cover_own_get_adapter(session, send)
     around, hooks = _hooks.get(), getattr(request, "hooks", None)
     if hooks is around:
         return send(request, **options)
@@ -39,11 +39,12 @@ def _call(send: Method, session: Any, /, request: Any, **options: Any) -> Any:
         _hooks.set(around)
 
 
-def _cover_own_get_adapter(session: Any) -> None:
+def _cover_own_get_adapter(session: Any, send: Method) -> None:
     """A subclass or a mock may choose the adapter without calling the method that we wrap."""
     own = vars(session).get("get_adapter")
     is_covered = type(own) is partial and own.func is _get_adapter
-    if not is_covered and (own is not None or not is_our_wrapper(type(session).get_adapter)):
+    is_plain = is_our_wrapper(type(session).get_adapter) and defining_package(send) == "requests"
+    if not is_covered and (own is not None or not is_plain):
         get = own or (lambda url: type(session).get_adapter(session, url))
         vars(session)["get_adapter"] = partial(_get_adapter, get, session)
 

@@ -18,7 +18,7 @@ from ..exchange import Exchange
 from ..hop import Hop
 from ..places import Place, find_place, note_sent_outside
 from ..request import Identity, make_request
-from ..wrapper import Library
+from ..wrapper import Library, defining_package
 from .http_client import Method
 
 MAX_MAIL_BOUNDARIES = 100
@@ -53,7 +53,8 @@ class _Mail(Exchange):
         return self.hop is not None and self.hop.status is None and self.hop.failure is None
 
     def turned_away(self, code: int) -> None:
-        self.refute()
+        if not self._hides_resends:
+            self.refute()
         self.answered(code, (), means=400 if 500 <= code < 600 else 429)
 
     def failed_for_any_mail(self, failure: BaseException) -> None:
@@ -124,6 +125,8 @@ def _send_mail(
     mail = _Mail(place, smtp, "DATA", recipients, msg)
     try:
         vars(smtp).update({_MAIL: mail, _RECIPIENTS: []})
+        if defining_package(send) != "smtplib":  # it may never call `data`
+            run_blocking(mail.mark_at_once(hides_resends=True, blocking=True))
         refused = send(from_addr, recipients, msg, *rest, **options)
     except BaseException as error:
         if mail.is_open:
@@ -133,6 +136,9 @@ def _send_mail(
         vars(smtp).pop(_MAIL, None)
     if mail.is_open:  # a subclass has sent the message in its own way
         mail.answered(250, ())
+    if isinstance(refused, dict) and any(code < 500 for code, _ in refused.values()):
+        # The others have their mail, and these are to get theirs later.
+        _note_failure(smtp, "DATA", sys.modules["smtplib"].SMTPRecipientsRefused(refused))
     return refused
 
 
