@@ -96,7 +96,8 @@ class Exchange:
                 place.ledger.note(Book.note_refused, self._new_hop(place, Identity.of(request)))
             raise
         if place is None:
-            self._is_for_lookup = True
+            # Inside an attempt, a logging handler or a refresh of credentials may use the client.
+            self._is_for_lookup = not (is_unseen() and self._context is not None)
             self._require_lookup()
         else:
             self._admit(place, identity or Identity.of(request))
@@ -201,7 +202,7 @@ class Exchange:
     def _require_lookup(self) -> None:
         # A lookup can leave a task behind that is still connecting when the hook returns. By then
         # the hook's answer has been acted on, so that request must not go.
-        if self._is_for_lookup and (not in_lookup() or is_unseen()):
+        if self._is_for_lookup and not in_lookup():
             raise AttemptSealedError(
                 "a watched client sent nothing, as no attempt is open in this context; open one, "
                 "or exempt the request with `harmless`"

@@ -57,7 +57,11 @@ def make_wrapper(theirs: Any, handler: Handler) -> Any:
             running.set(around)
 
     ours = async_wrapper if inspect.iscoroutinefunction(handler) else wrapper
-    return update_wrapper(ours, theirs, updated=())
+    update_wrapper(ours, theirs, updated=())
+    # OpenTelemetry takes its own wrapper off by the attributes of whichever is on top. Ours then
+    # goes with it, and the next attempt puts ours back.
+    vars(ours).update(vars(theirs) if type(theirs) is FunctionType else {}, _wraps=theirs)
+    return ours
 
 
 @cache
@@ -78,7 +82,7 @@ def defining_package(method: Any) -> str:
     """
     function: Any = method.__func__ if type(method) is MethodType else method
     if is_our_wrapper(function):
-        return defining_package(function.__wrapped__)
+        return defining_package(function._wraps)
     if type(function) is FunctionType:
         module: str = function.__globals__.get("__name__") or ""
         return module.partition(".")[0]
