@@ -508,6 +508,12 @@ async def marks_before_the_request(client, folder):
         await once(client, journal, body, manual)
 
 
+@right()
+async def never_marks_what_the_attempt_sees(client, folder):
+    with SqliteJournal(folder / "journal.db") as journal:
+        await once(client, journal, client.charge, manual)
+
+
 @right(crashes=True)
 async def waits_for_a_lock_and_writes_a_flag_before_the_request(client, folder):
     with (folder / f"{client.order}.lock").open("w") as lock:

@@ -15,6 +15,7 @@ import attrs
 import pytest
 
 from recovery_evidence import _bounds
+from recovery_evidence.recording import MemoryJournal
 from recovery_evidence.testing import Report, check_http
 from tests.support import python
 from tests.support.checks import Rejected, failed_cases, failure_of, on_one_line, post, send, twice
@@ -234,6 +235,59 @@ def test_a_write_that_an_earlier_case_left_behind_is_named_and_not_called_a_dupl
     text = on_one_line(failure_of(check_http, run))
     assert "POST /charges/{name} came with the name of an earlier case" in text
     assert "a run without a fault commits" not in text
+
+
+@pytest.mark.parametrize("in_a_plain_thread", [False, True])
+def test_only_a_run_that_used_a_journal_is_called_again_and_its_outage_is_then_over(
+    in_a_plain_thread,
+):
+    def keyed(service):
+        twice(lambda service: post(service, headers={"Idempotency-Key": service.name}))(service)
+
+    def with_a_journal(service):
+        with MemoryJournal().operation(service.name).attempt():
+            pass
+        keyed(service)
+
+    def run(service):
+        if in_a_plain_thread:
+            return pool.submit(with_a_journal, service).result()
+        return with_a_journal(service)
+
+    only = "POST /charges: outage of resets"
+    assert check_http(keyed, only=only, **KEYED).unfinished == {only: "ConnectionResetError"}
+    with ThreadPoolExecutor(1) as pool:
+        assert check_http(run, only=only, **KEYED).unfinished == {}
+
+
+def test_a_429_says_when_to_come_back_and_only_one_of_the_503s_does():
+    def run(service):
+        with closing(http.client.HTTPConnection(service.url.partition("://")[2], timeout=9)) as c:
+            c.request("POST", "/charges")
+            with c.getresponse() as response:
+                seen.append((response.status, response.getheader("Retry-After")))
+                if response.status != 200:
+                    raise Rejected(response.status)
+
+    seen = []
+    check_http(run)
+    assert [each for each in seen if each[0] in (429, 503)] == [
+        (429, "1"),
+        (503, None),
+        (503, None),
+        (503, "1"),
+    ]
+
+
+def test_a_read_that_only_the_clean_runs_make_cannot_be_replayed_in_silence():
+    def run(service):
+        if len(calls) < 3:
+            calls.append(send(service, "GET", "/prices"))
+        post(service)
+
+    calls = []
+    with pytest.raises(ValueError, match="only: expected a case whose request"):
+        check_http(run, only="GET /prices: 503")
 
 
 # The count.

@@ -82,6 +82,19 @@ def test_a_failure_offers_harmless_for_a_repeated_login_and_not_for_the_only_wri
     assert "harmless" not in failure_of(check_http, twice(post))
 
 
+def test_the_history_of_a_second_delivery_says_which_process_ended_how():
+    only = "POST /charges: second delivery before the commit"
+    assert failure_of(check_http, post, crashes=True, only=only).splitlines()[3:9] == [
+        "   What happened:",
+        "     POST /charges: run was called in a second process, while the request was still on "
+        "its way",
+        "     POST /charges: the late request arrived, and the provider committed it",
+        "     POST /charges: the provider committed it again (200)",
+        "     in the first process, run returned",
+        "     in the second, run returned",
+    ]
+
+
 def test_the_name_of_an_effect_is_escaped():
     calls = []
     text = failure_of(

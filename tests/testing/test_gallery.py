@@ -2,7 +2,6 @@
 
 import asyncio
 import functools
-import logging
 import re
 import uuid
 from concurrent.futures import ThreadPoolExecutor
@@ -388,11 +387,6 @@ def recovers_by_itself(journal):
         gated(journal)(service)
 
     return run
-
-
-@pytest.fixture(autouse=True)
-def no_warnings_of_quarantines(caplog):
-    caplog.set_level(logging.ERROR, "recovery_evidence")
 
 
 @each(

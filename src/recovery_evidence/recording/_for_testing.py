@@ -1,8 +1,9 @@
-"""Ends the attempts of a worker that a check has killed. Only `testing` may use it.
+"""Lets a check see the steps of journals, and end a dead worker's attempts. Only for `testing`.
 
 `Worker` stages a death inside one process. The functions below it are for a real kill of a fork.
 """
 
+import logging
 import math
 import os
 import pickle
@@ -20,6 +21,21 @@ from ._core.facts import ALL_FACTS
 from ._core.model import OperationState, Record, Step, Stored
 from ._live.attempt import surrounding_owner
 from ._recorder import Recorder
+
+
+@contextmanager
+def journal_warnings_hidden() -> Iterator[None]:
+    """A check causes quarantines on purpose. The errors of the caller's own hooks still show."""
+
+    def is_shown(record: logging.LogRecord) -> bool:
+        return record.levelno != logging.WARNING
+
+    logger = logging.getLogger("recovery_evidence")
+    logger.addFilter(is_shown)
+    try:
+        yield
+    finally:
+        logger.removeFilter(is_shown)
 
 
 class StepObserver(Protocol):

@@ -9,7 +9,7 @@ from typing import Any
 
 from typing_extensions import override
 
-from ..recording._for_testing import Worker, noting_steps
+from ..recording._for_testing import Worker, journal_warnings_hidden, noting_steps
 from ._calling import Caller
 from ._search import Case, search
 
@@ -150,13 +150,14 @@ def check_at_most_once(
         >>> testing.check_at_most_once(pay)
     """
     singles = _FAILURES + _DEATHS if crashes else _FAILURES
-    search(
-        "check_at_most_once",
-        run,
-        partial(_ServiceCase, crashes=crashes),
-        singles=singles,
-        draw=lambda generator, length: generator.choices(singles, k=length),
-        seed=seed,
-        cases=cases,
-        flags={"crashes": crashes},
-    )
+    with journal_warnings_hidden():
+        search(
+            "check_at_most_once",
+            run,
+            partial(_ServiceCase, crashes=crashes),
+            singles=singles,
+            draw=lambda generator, length: generator.choices(singles, k=length),
+            seed=seed,
+            cases=cases,
+            flags={"crashes": crashes},
+        )

@@ -5,19 +5,16 @@ goes wrong. From those the protocol draws up a script for each case, and each ca
 laws in `laws.py`.
 """
 
-import logging
 import os
 import time
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Generic, TypeVar
 
 import attrs
 
 from ... import _bounds
 from ..._checks import check_type, wrong_type
-from ...recording._for_testing import noting_steps
+from ...recording._for_testing import journal_warnings_hidden, noting_steps
 from ...recording._threads import on_event_loop
 from . import laws, report
 from .case import Case, How
@@ -86,7 +83,7 @@ def run_check(
     protocol: Protocol[_C], run: Run, commits: Commits | None, crashes: bool, only: str | None
 ) -> Report:
     _check_arguments(protocol.check, run, crashes, only)
-    with _journal_warnings_hidden(), Harness(run, protocol.reach, crashes=crashes) as harness:
+    with journal_warnings_hidden(), Harness(run, protocol.reach, crashes=crashes) as harness:
         engine = _Engine(protocol, harness, commits, crashes)
         try:
             with noting_steps(engine.note_step):
@@ -128,21 +125,6 @@ def _check_arguments(check: str, run: Run, crashes: bool, only: str | None) -> N
             f"{check} cannot be called inside a running event loop. Call it from a plain `def` "
             "test. `run` itself may still be async."
         )
-
-
-@contextmanager
-def _journal_warnings_hidden() -> Iterator[None]:
-    """A check causes quarantines on purpose. The errors of the caller's own hooks still show."""
-
-    def is_shown(record: logging.LogRecord) -> bool:
-        return record.levelno != logging.WARNING
-
-    logger = logging.getLogger("recovery_evidence")
-    logger.addFilter(is_shown)
-    try:
-        yield
-    finally:
-        logger.removeFilter(is_shown)
 
 
 class _Engine(Generic[_C]):

@@ -26,7 +26,7 @@ _ADVICE = {
         "The request had already taken effect when it seemed to fail, and it was sent again. "
         "Retry only when nothing was sent, as after a refused connection, and otherwise raise. Or "
         "give every try the same idempotency key, if the other side honours one. If your code has "
-        "no retry of its own, its client or SDK has one. Inside `once`, such a resend is refused."
+        "no retry of its own, its client or SDK has one. Over HTTP, `once` refuses the resend."
     ),
     Diagnosis.RESENT_BEFORE_LATE_COMMIT: (
         "The first request was still on its way when the second was sent, so not even a lookup "
