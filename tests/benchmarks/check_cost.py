@@ -1,8 +1,7 @@
-"""How long `check_http(..., crashes=True)` takes for one write, and for ten.
+"""How long `check_http` takes for one write and for ten, with and without crashes.
 
-Run `python -m tests.benchmarks.check_cost`. The client never sleeps, and retries with a stable key,
-so that every case has all its calls. It gives up at once in the cases with silence, where a real
-client would add its own timeout for each write.
+Run `python -m tests.benchmarks.check_cost`. The client has its own `https://` address, a timeout of
+a minute, and pauses of 5 to 20 seconds. It retries with a stable key, so it meets every case.
 """
 
 import argparse
@@ -10,51 +9,58 @@ import time
 from functools import partial
 
 import httpx
+import urllib3
 
 from recovery_evidence.testing import check_http
-from tests.support import checks
+from tests.support.loopback import stay_on_loopback
 
+HOST = "api.bank.test"
 ROUNDS = 3
-SILENCE_SECONDS = 0.01
+LIMIT_SECONDS = {False: 2, True: 4}  # for one write, by `crashes`
 
 
-def post_with_http_client(service, path, headers, timeout):
-    checks.post(service, path, headers=headers, timeout=timeout)
+def post_with_urllib3(pool, url, key):
+    return pool.request("POST", url, headers={"Key": key}, timeout=60, retries=False).status
 
 
-def post_with_httpx(service, path, headers, timeout):
-    options = {"headers": headers, "timeout": timeout, "verify": False, "trust_env": False}
-    httpx.post(service.url + path, content=service.name, **options).raise_for_status()
+def post_with_httpx(client, url, key):
+    return client.post(url, headers={"Key": key}, timeout=60).status_code
 
 
-def seconds_to_check(post, writes):
+def seconds_to_check(post, writes, *, crashes):
+    def write(number, name):
+        for pause in (5, 10, 20):
+            try:
+                if post(f"https://{HOST}/steps/{number}", f"{name}-{number}") == 200:
+                    return
+            except (httpx.TransportError, urllib3.exceptions.HTTPError):
+                pass
+            time.sleep(pause)
+        raise ConnectionError
+
     def run(service):
         for number in range(writes):
-            headers = {"Idempotency-Key": f"{service.name}-{number}"}
-            try:
-                post(service, f"/steps/{number}", headers, timeout())
-            except Exception:
-                post(service, f"/steps/{number}", headers, checks.PATIENT_SECONDS)
+            write(number, service.name)
 
-    with checks.timeout_for_each_case(SILENCE_SECONDS) as timeout:
-        started_at = time.perf_counter()
-        report = check_http(run, idempotency_key="Idempotency-Key", crashes=True)
-        seconds = time.perf_counter() - started_at
-    assert report.cases == 1 + 14 * writes
-    return seconds
-
-
-def verdict(figure, limit, unit):
-    return f"{limit}{unit} {'ok' if figure <= limit else 'MISSED'}"
+    started_at = time.perf_counter()
+    report = check_http(run, hosts=[HOST], idempotency_key="Key", crashes=crashes)
+    assert report.cases >= 20 * writes
+    return time.perf_counter() - started_at
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--writes", type=int, default=10, help="the size of the larger check")
     writes = parser.parse_args().writes
-    for client, post in (("http.client", post_with_http_client), ("httpx", post_with_httpx)):
-        one = min(map(partial(seconds_to_check, post), [1] * ROUNDS))
-        many = seconds_to_check(post, writes)
-        print(f"{client}, 1 write: {one:.2f} s  {verdict(one, 2, ' s')}")
-        growth = f"{many / one:.1f}x  {verdict(many / one, writes**2, 'x')}"
-        print(f"{client}, {writes} writes: {many:.2f} s = {growth}", flush=True)
+    stay_on_loopback()
+    clients = {
+        "urllib3": partial(post_with_urllib3, urllib3.PoolManager()),
+        "httpx": partial(post_with_httpx, httpx.Client()),
+    }
+    for client, post in clients.items():
+        for crashes, limit in LIMIT_SECONDS.items():
+            one = min(seconds_to_check(post, 1, crashes=crashes) for _ in range(ROUNDS))
+            many = seconds_to_check(post, writes, crashes=crashes)
+            verdict = "ok" if one <= limit else "MISSED"
+            print(f"{client}, {crashes=}, 1 write: {one:.2f} s  {limit} s {verdict}")
+            print(f"{client}, {crashes=}, {writes} writes: {many:.2f} s", flush=True)

@@ -1,16 +1,21 @@
 """A check ends within its bounds whatever `run` does, and leaves nothing behind."""
 
 import asyncio
-import gc
 import os
+import resource
+import selectors
 import signal
 import socket
+import ssl
 import subprocess
 import sys
 import threading
 import time
+import urllib.request
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import nullcontext, suppress
+from pathlib import Path
+from time import sleep
 
 import pytest
 
@@ -18,8 +23,6 @@ from recovery_evidence import _bounds
 from recovery_evidence.testing import check_http
 from tests.support import is_alive, wait_until
 from tests.support.checks import failed_cases, failure_of, on_one_line, post, send, twice
-
-pytestmark = pytest.mark.usefixtures("short_silence")
 
 with_and_without_crashes = pytest.mark.parametrize("crashes", [False, True])
 
@@ -139,17 +142,19 @@ def test_a_run_that_sends_an_endless_body_fails_the_check():
 @pytest.mark.parametrize(
     ("data", "reason"),
     [
-        (b"\x16\x03\x01 hunter2\r\n\r\n", "not plain HTTP/1.1"),
-        (b"GET / HTTP/1.1\r\nHost: a\r\nhunter2\r\n\r\n", "not plain HTTP/1.1"),
+        (b"\x00\x03\x01 hunter2\r\n\r\n", "not HTTP/1.1"),
+        (b"GET / HTTP/1.1\r\nHost: a\r\nhunter2\r\n\r\n", "not HTTP/1.1"),
         (b"GET / HTTP/1.1\r\nCookie: " + b"hunter2" * 50_000, "headers are too long"),
-        (b"CONNECT bank.invalid:443 HTTP/1.1\r\nHost: a\r\n\r\n", "as a proxy"),
-        (b"POST http://bank.invalid/ HTTP/1.1\r\nHost: a\r\n\r\n", "as a proxy"),
+        (b"CONNECT bank.test:443 HTTP/1.1\r\nHost: a\r\n\r\n", "as a proxy"),
+        (b"POST http://bank.test/ HTTP/1.1\r\nHost: a\r\n\r\n", "as a proxy"),
     ],
-    ids=["TLS", "a bad header", "huge headers", "CONNECT", "a whole URL"],
+    ids=["binary", "a bad header", "huge headers", "CONNECT", "a whole URL"],
 )
 def test_a_request_that_the_server_cannot_take_fails_the_check_unquoted(data, reason):
     def run(service):
-        with socket.create_connection(service.url.removeprefix("http://").split(":")) as connection:
+        with socket.create_connection(
+            service.url.removeprefix("https://").split(":")
+        ) as connection:
             connection.sendall(data)
             connection.recv(1)
 
@@ -176,7 +181,7 @@ def test_a_refusal_that_an_interrupted_check_still_owed_strikes_no_later_connect
     urls = []
     with pytest.raises(KeyboardInterrupt):
         check_http(run, only="POST /charges: connection refused")
-    host, port = urls[0].removeprefix("http://").split(":")
+    host, port = urls[0].removeprefix("https://").split(":")
     with socket.create_server((host, int(port))), socket.create_connection((host, port)) as client:
         assert client.getpeername() == (host, int(port))
 
@@ -189,21 +194,95 @@ def test_ctrl_c_in_run_reaches_the_caller():
         check_http(run)
 
 
-@pytest.mark.large
+def presses_ctrl_c_after_a_fault(service, test_pid=os.getpid()):  # noqa: B008
+    try:
+        post(service)
+    except OSError:
+        os.kill(test_pid, signal.SIGINT)
+        threading.Event().wait()
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 @with_and_without_crashes
-def test_a_check_leaves_no_thread_socket_or_signal_handler_behind(crashes):
-    def resources():
-        gc.collect()
-        return {
-            *threading.enumerate(),
-            *os.listdir("/proc/self/fd"),
-            signal.getsignal(signal.SIGURG),
-        }
+@pytest.mark.parametrize(
+    ("run", "outcome"),
+    [
+        (post, nullcontext()),
+        (twice(post), pytest.raises(AssertionError)),
+        (presses_ctrl_c_after_a_fault, pytest.raises(KeyboardInterrupt)),
+    ],
+    ids=["a pass", "a failure", "Ctrl-C"],
+)
+def test_however_a_check_ends_the_process_is_as_it_was(run, outcome, crashes):
+    def attributes():
+        classes = socket.socket, ssl.SSLSocket, ssl.SSLContext, subprocess.Popen
+        owners = time, asyncio, socket, os, subprocess, threading.Thread, selectors.DefaultSelector
+        return [dict(vars(owner)) for owner in (*classes, *owners)], dict(os.environ), sleep
 
-    before = resources()
-    failure_of(check_http, twice(post), crashes=crashes)
-    assert resources() <= before
+    def resources():
+        children = Path(f"/proc/self/task/{threading.get_native_id()}/children").read_text()
+        descriptors = {f"descriptor {each}" for each in os.listdir("/proc/self/fd")}
+        handler = signal.getsignal(signal.SIGURG)
+        return {*threading.enumerate(), *children.split(), *descriptors, handler}
+
+    def check(run):
+        only = "POST /charges: reset after the commit"
+        check_http(run, hosts=["bank.test"], crashes=crashes, idempotency_key=key, only=only)
+
+    key = (lambda request: request.body.decode()) if run is post else None
+    before = attributes(), resources()
+    with outcome:
+        check(run)
+    assert attributes() == before[0]
+    assert resources() <= before[1]
+
+
+@pytest.mark.large
+def test_a_fork_dies_with_its_parent(tmp_path):
+    code = """if True:
+        import os, pathlib, sys
+        from recovery_evidence.testing import check_http
+        def run(service):
+            pathlib.Path(sys.argv[1], str(os.getpid())).touch()
+            for _ in range(10**9):
+                pass
+        check_http(run, crashes=True)
+    """
+    with subprocess.Popen([sys.executable, "-c", code, tmp_path], process_group=0) as parent:
+        wait_until(lambda: any(tmp_path.iterdir()))
+        os.killpg(parent.pid, signal.SIGTERM)
+    [fork] = [int(file.name) for file in tmp_path.iterdir()]
+    wait_until(lambda: not is_alive(fork))
+
+
+@pytest.mark.large
+@pytest.mark.filterwarnings("ignore::ResourceWarning")
+def test_the_errors_of_earlier_cases_keep_no_sockets_open():
+    def run(service):
+        for number in range(8):
+            url = f"{service.url.replace('https', 'http')}/steps/{number}"
+            opener.open(url, service.name.encode(), timeout=60).close()
+
+    opener, limits = urllib.request.build_opener(), resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (len(os.listdir("/dev/fd")) + 32, limits[1]))
+    try:
+        assert check_http(run).cases >= 8 * 14
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+
+
+def test_a_strategy_loads_no_journal_server_or_tls():
+    code = """if True:
+        import sys, hypothesis.strategies
+        known = set(sys.modules)
+        from recovery_evidence import testing
+        testing.evidence()
+        print(*set(sys.modules) - known)
+    """
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    heavy = {"recording", "sqlite3", "_sockets", "h11", "ssl", "trustme", "cryptography"}
+    assert "recovery_evidence.testing" in loaded
+    assert [name for name in loaded if heavy & set(name.split("."))] == []
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")

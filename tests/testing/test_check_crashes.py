@@ -17,8 +17,6 @@ from recovery_evidence.recording import (
 from recovery_evidence.testing import Report, check_http
 from tests.support.checks import post
 
-pytestmark = pytest.mark.usefixtures("short_silence")
-
 RESET_AFTER = "POST /charges: reset after the commit"
 KILL_BEFORE = "POST /charges: kill before the commit"
 KILL_AFTER = "POST /charges: kill after the commit"

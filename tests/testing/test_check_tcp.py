@@ -4,6 +4,7 @@ import asyncio
 import smtplib
 import socket
 from contextlib import closing, suppress
+from types import SimpleNamespace
 
 import psycopg
 import pytest
@@ -12,11 +13,10 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from recovery_evidence import _bounds
+from recovery_evidence.adapters import watched_clients
 from recovery_evidence.recording import SqliteJournal, manual
-from recovery_evidence.testing import Report, check_tcp
-from recovery_evidence.testing._sockets import connects
-from tests.support.checks import failed_cases, failure_of, on_one_line, timeout_for_each_case
-from tests.support.docs import run_block
+from recovery_evidence.testing import check_tcp
+from tests.support.checks import failed_cases, failure_of, on_one_line
 from tests.support.fault_server import HOST, Listener, client_tls, server_tls
 from tests.support.mail_server import MailServer
 from tests.support.postgres import new_schema, url_at
@@ -24,13 +24,6 @@ from tests.support.redis_server import RedisServer
 
 CUT_BEFORE, CUT_AFTER = "cut before the server gets it", "cut after the server has answered"
 SILENCE, KILL_AFTER = "silence after the server has answered", "kill after the server has answered"
-
-
-@pytest.fixture
-def timeout():
-    """It also applies to the turns before the silence, which a busy machine must have time for."""
-    with timeout_for_each_case(0.5) as timeout:
-        yield timeout
 
 
 def faults_of(text):
@@ -86,9 +79,9 @@ def order_with_a_retry(service, *arguments, **options):
         order(service, 20, **options)
 
 
-def test_check_tcp_reports_the_turn_that_went_twice_without_its_bytes(shop, timeout):
+def test_check_tcp_reports_the_turn_that_went_twice_without_its_bytes(shop):
     def run(service):
-        order_with_a_retry(service, timeout())
+        order_with_a_retry(service, 20)
 
     text = failure_of(check_tcp, run, shop.address, commits=shop.orders.count)
     assert text.splitlines()[:7] == [
@@ -107,9 +100,9 @@ def test_check_tcp_reports_the_turn_that_went_twice_without_its_bytes(shop, time
 
 
 @pytest.mark.large
-def test_check_tcp_finds_a_duplicate_under_tls(timeout):
+def test_check_tcp_finds_a_duplicate_under_tls():
     def run(service):
-        order_with_a_retry(service, timeout(), tls=True)
+        order_with_a_retry(service, 20, tls=True)
 
     with Shop(tls=True) as shop:
         text = failure_of(check_tcp, run, shop.address, commits=shop.orders.count)
@@ -139,9 +132,9 @@ def test_check_tcp_finds_work_lost_by_an_async_client_that_awaits_no_answer(shop
     assert "Work was lost" in text
 
 
-def test_check_tcp_shows_a_turn_that_was_sent_again_on_the_same_connection(shop, timeout):
+def test_check_tcp_shows_a_turn_that_was_sent_again_on_the_same_connection(shop):
     def run(service):
-        with socket.create_connection(service.address, timeout()) as connection:
+        with socket.create_connection(service.address, 20) as connection:
             connection.sendall(f"{service.name}\n".encode())
             try:
                 connection.recv(9)
@@ -167,16 +160,22 @@ def test_check_tcp_says_so_when_the_server_does_not_read_a_turn(monkeypatch):
     assert "your server did not read a whole turn within 0.5 seconds" in text
 
 
-def test_check_tcp_adds_no_audit_hook(shop, monkeypatch):
-    monkeypatch.setattr(connects, "_add_hook", lambda: pytest.fail("it added the hook"))
-    check_tcp(order, shop.address, commits=shop.orders.count, only=f"turn 1: {CUT_BEFORE}")
+@pytest.mark.parametrize("crashes", [False, True])
+def test_check_tcp_fails_a_client_that_goes_around_the_relay(shop, crashes):
+    def run(service):
+        try:
+            order(service)
+        except OSError:
+            order(SimpleNamespace(address=shop.address, name="unseen"))
+
+    text = failure_of(check_tcp, run, shop.address, commits=shop.orders.count, crashes=crashes)
+    assert "run went around the relay" in on_one_line(text)
 
 
-def test_check_tcp_warns_of_a_client_that_outwaits_the_silence(shop, monkeypatch):
-    monkeypatch.setattr(_bounds, "MAX_SILENCE_SECONDS", 0.05)
-    with pytest.warns(UserWarning, match="check_tcp: the client outwaited"):
-        report = check_tcp(order, shop.address, commits=shop.orders.count)
-    assert report == Report(cases=3, finished=1)
+def test_check_tcp_tells_a_client_that_has_no_timeout(shop):
+    with pytest.warns(UserWarning, match="check_tcp.*no timeout"):
+        report = check_tcp(lambda s: order(s, None), shop.address, commits=shop.orders.count)
+    assert (report.cases, report.finished) == (3, 1)
 
 
 def test_check_tcp_stops_a_turn_that_is_too_large(shop, monkeypatch):
@@ -194,7 +193,7 @@ def test_check_tcp_raises_the_error_of_a_server_that_is_not_there():
 @pytest.mark.parametrize(
     ("address", "commits", "error", "message"),
     [
-        (("redis.invalid", 6379), len, ValueError, "address: expected localhost or a loopback"),
+        (("redis.test", 6379), len, ValueError, "address: expected localhost or a loopback"),
         ("127.0.0.1:6379", len, TypeError, "address: expected a tuple"),
         ((HOST, 0), len, ValueError, "address's port"),
         ((HOST, 6379), None, TypeError, "commits: expected a function"),
@@ -215,13 +214,13 @@ def redis_server():
 
 
 @pytest.fixture
-def check_redis(redis_server, timeout):
+def check_redis(redis_server):
     """The effect is an entry in the list that has the case's name."""
 
     def check(work, retries, **options):
         def run(service):
             retry = Retry(NoBackoff(), retries)
-            with redis.Redis(*service.address, socket_timeout=timeout(), retry=retry) as client:
+            with redis.Redis(*service.address, socket_timeout=20, retry=retry) as client:
                 work(client, service.name)
 
         with redis.Redis(*redis_server.address) as direct:
@@ -247,22 +246,17 @@ def test_check_tcp_passes_a_redis_script_that_pushes_only_once(check_redis):
     assert report.finished == report.cases >= 6
 
 
-# SMTP, with the watcher of docs/watchers.md.
+# SMTP.
 
 
 @pytest.fixture
-def check_mail(path, timeout):
-    with MailServer() as server:
-        page = {"SMTP_ADDRESS": server.address}
-        run_block("watchers.md", "class MarkingSMTP", page)
-        journal = SqliteJournal(path)
+def check_mail(path):
+    with MailServer() as server, SqliteJournal(path) as journal:
 
-        def check(make_class, **options):
+        def check(send, watcher, **options):
             def run(service):
-                smtp = make_class(page)(local_hostname="localhost", timeout=timeout())
-                with journal.operation(service.name).attempt(page["watch"](smtp)):
-                    smtp.connect(*service.address)
-                    smtp.sendmail("shop@example.com", [f"{service.name}@example.com"], "Welcome")
+                with journal.operation(service.name).attempt(watcher) as attempt:
+                    send(service, attempt)
 
             def commits(name):
                 return server.delivered.count(f"{name}@example.com")
@@ -273,25 +267,30 @@ def check_mail(path, timeout):
 
 
 @pytest.mark.large
-def test_check_tcp_passes_the_manuals_smtp_watcher(check_mail):
-    report = check_mail(lambda page: page["MarkingSMTP"])
+def test_check_tcp_passes_a_mail_that_an_attempt_watches(check_mail):
+    def send(service, attempt):
+        with closing(smtplib.SMTP(*service.address, "localhost", timeout=20)) as smtp:
+            smtp.sendmail("shop@example.com", [f"{service.name}@example.com"], "Welcome")
+
+    report = check_mail(send, watched_clients)
     # The turns are EHLO, MAIL, RCPT, DATA and the message. The mark comes before the last two.
-    assert report == Report(cases=1 + 5 * 5, finished=1 + 3 * 5)
+    assert (report.cases, report.finished) == (1 + 5 * 5, 1 + 3 * 5)
 
 
 @pytest.mark.large
 @pytest.mark.parametrize("fault", [CUT_AFTER, KILL_AFTER])
-def test_check_tcp_fails_an_smtp_watcher_that_marks_late(check_mail, fault):
-    def marking_late(page):
-        class LateSMTP(smtplib.SMTP):
-            def data(self, msg):
-                answer = super().data(msg)
-                page["require_attempt"]().begin_effect()
-                return answer
+def test_check_tcp_fails_a_mail_that_is_marked_late(check_mail, fault):
+    def send(service, attempt):
+        lines = "HELO shop", "MAIL FROM:<shop@example.com>", f"RCPT TO:<{service.name}@example.com>"
+        with socket.create_connection(service.address, 20) as connection:
+            connection.recv(999)
+            for line in (*lines, "DATA", "Welcome\r\n."):
+                connection.sendall(f"{line}\r\n".encode())
+                if not connection.recv(999):
+                    raise ConnectionError
+        attempt.begin_effect()
 
-        return LateSMTP
-
-    assert "committed twice" in failure_of(check_mail, marking_late, only=f"turn 5: {fault}")
+    assert "committed twice" in failure_of(check_mail, send, manual, only=f"turn 5: {fault}")
 
 
 # PostgreSQL, whose client connects outside Python and has no read timeout.
