@@ -1,6 +1,6 @@
 """A browser buys once, although its first page fails to load and its next renderer crashes.
 
-Nothing here marks by hand: every request of the page leaves through a watched httpx client.
+Nothing here marks by hand: every request of the page passes the watcher's relay.
 It needs the `playwright` extra. Pass the path of a Chromium, or leave it out to use Playwright's.
 """
 
@@ -10,20 +10,14 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-import httpx
 from playwright.sync_api import Error, sync_playwright
 
-from recovery_evidence.adapters.httpx import watch as watch_client
-from recovery_evidence.adapters.playwright import watch as watch_browser
+from recovery_evidence.adapters import http_rules
+from recovery_evidence.adapters.playwright import watch
 from recovery_evidence.recording import SqliteJournal, require_attempt
 
-# These keep the example on this machine, as Chromium calls its maker's hosts by itself.
+# This keeps the example on this machine, as Chromium calls its maker's hosts by itself.
 FLAGS = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
-
-
-def refuse_other_hosts(request):
-    if request.url.host != "127.0.0.1":
-        raise PermissionError("only the shop may be reached")
 
 
 class Shop(BaseHTTPRequestHandler):
@@ -54,12 +48,11 @@ class Shop(BaseHTTPRequestHandler):
 
 
 def main(browser, journal, url):
-    client = httpx.Client(event_hooks={"request": [refuse_other_hosts]}, trust_env=False)
+    watcher = watch(browser)
     # Our promise: a GET changes nothing at this shop. Any other request marks the attempt.
-    through = watch_client(client, harmless=lambda request: request.method == "GET")
-    watcher = watch_browser(browser, through=through)
+    rules = http_rules(harmless=lambda request: request.method == "GET")
 
-    @journal.once(lambda order: f"buy-{order}", watcher, lease=60)
+    @journal.once("buy-{order}", watcher, rules, lease=60)
     def buy(order: str) -> str:
         attempt = require_attempt()
         page = watcher.context(attempt).new_page()

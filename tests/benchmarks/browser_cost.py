@@ -14,6 +14,7 @@ from tests.browser.shop import Shop
 from tests.support import forks
 from tests.support.browsers import Driver, forwarding, loopback_client
 from tests.support.fault_server import server_tls
+from tests.support.loopback import stay_on_loopback
 
 
 def serve(pipe):
@@ -42,6 +43,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--loads", type=int, default=15, help="for each way and scheme")
     loads = parser.parse_args().loads
+    stay_on_loopback()
     logging.getLogger("recovery_evidence").setLevel(logging.ERROR)
     server_tls()  # before the fork, so that both processes have the same certificate authority
     ours, theirs = forks.FORK.Pipe()

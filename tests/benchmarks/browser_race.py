@@ -1,7 +1,7 @@
 """Race each kind of interruption against a submitting click, in real Chromium.
 
 Run `python -m tests.benchmarks.browser_race`. It fails if a case with a commit came out safe, or if
-a case committed twice. With `--older`, the attempts mark in the two ways that need no relay.
+a case committed twice. With `--by-hand`, the attempts use `manual_marks` and no relay.
 """
 
 import argparse
@@ -12,13 +12,21 @@ import sys
 
 from recovery_evidence.recording import MemoryJournal, OperationState
 from tests.browser.shop import Shop
-from tests.support.browsers import KINDS, Driver, forwarding, loopback_client, race, race_through
+from tests.support.browsers import (
+    KINDS,
+    Driver,
+    forwarding,
+    loopback_client,
+    race_by_hand,
+    race_through,
+)
+from tests.support.loopback import stay_on_loopback
 
 
-def commits_of(driver, operation, kind, delay, *, older, variant):
-    if older:
-        return race(driver, operation, kind, delay, manual_marks=variant)
-    with Shop(tls=variant) as shop, loopback_client() as client:
+def commits_of(driver, operation, kind, delay, *, by_hand, tls):
+    if by_hand:
+        return race_by_hand(driver, operation, kind, delay)
+    with Shop(tls=tls) as shop, loopback_client() as client:
         return race_through(driver, forwarding(client), operation, shop, kind, delay)
 
 
@@ -26,8 +34,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--cases", type=int, default=20, help="for each kind, half in each API")
-    parser.add_argument("--older", action="store_true", help="without `through`")
+    parser.add_argument("--by-hand", action="store_true", help="without the relay")
     options = parser.parse_args()
+    stay_on_loopback()
     logging.getLogger("recovery_evidence").setLevel(logging.ERROR)
     generator, tallies = random.Random(options.seed), collections.defaultdict(collections.Counter)
     for api in ("sync", "async"):
@@ -39,7 +48,7 @@ if __name__ == "__main__":
                         generator.uniform(0, 0.03),
                     )
                     commits = commits_of(
-                        driver, operation, kind, delay, older=options.older, variant=case % 2 == 0
+                        driver, operation, kind, delay, by_hand=options.by_hand, tls=case % 2 == 0
                     )
                     is_safe = operation.state is OperationState.READY
                     tallies[kind].update(

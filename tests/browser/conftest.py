@@ -17,11 +17,10 @@ def operation():
     return MemoryJournal().operation("order")
 
 
-@pytest.fixture(params=["http", "https"])
-def shop(request, operation):
-    tls = request.param == "https"
-    if request.param == "crossed":
-        tls = request.getfixturevalue("driver").is_async
+@pytest.fixture
+def shop(request, driver, operation):
+    """Unless a test chooses, the sync API meets plain HTTP, and the async API meets TLS."""
+    tls = getattr(request, "param", "https" if driver.is_async else "http") == "https"
     with Shop(tls=tls, is_marked=lambda: operation.snapshot().marked) as shop:
         yield shop
 

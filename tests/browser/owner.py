@@ -13,15 +13,17 @@ from contextlib import suppress
 from recovery_evidence.recording import SqliteJournal
 from tests.support import wait_until
 from tests.support.browsers import Driver, forwarding, loopback_client
+from tests.support.loopback import stay_on_loopback
 
 POST_LATER = """() => {
     window.tries = 0;
     const post = body => fetch('/order', {method: 'POST', body}).catch(() => tries++);
-    setTimeout(() => setInterval(() => post(Math.random()), 100), 1500);
+    setTimeout(() => setInterval(() => post(Math.random()), 100), 500);
 }"""
 
 
 def main(api, path, url, signal_name):
+    stay_on_loopback()
     with Driver(api) as driver, loopback_client(verify=False) as client:
         watcher = driver.watch(through=forwarding(client))
         # Playwright closes its browser when its pipe to the owner closes. This fork holds it open.

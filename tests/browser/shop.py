@@ -17,9 +17,7 @@ from websockets.utils import accept_key
 
 from tests.support.fault_server import Listener, reset, server_tls
 
-# A browser test runs under both APIs, each with and without TLS. These narrow that for slow tests:
-# `crossed` pairs the sync API with plain HTTP, and the async API with TLS.
-crossed = pytest.mark.parametrize("shop", ["crossed"], indirect=True)
+both_schemes = pytest.mark.parametrize("shop", ["http", "https"], indirect=True)
 over_tls = pytest.mark.parametrize("shop", ["https"], indirect=True)
 
 MIB = 1024 * 1024
@@ -31,6 +29,17 @@ SOCKET = """
     const socket = new WebSocket(location.origin.replace('http', 'ws') + '/socket');
     socket.onopen = () => socket.send('buy');
 """
+STORE = b"""<form method=post action=/login><input name=user><button>Log in</button></form>"""
+# It reports to analytics, reads its stock by POST, and saves the note as it is typed.
+CHECKOUT = b"""<form method=post action=/order><input type=hidden name=token>
+    <input name=note oninput="post('/autosave', value).then(() => document.title = value)">
+    <button>Buy</button></form><script>
+    const post = (path, body) => fetch(path, {method: 'POST', body}).then(each => each.text());
+    document.forms[0].token.value = Math.random();
+    onpagehide = () => navigator.sendBeacon('/analytics', 'left');
+    const read = () => post('/graphql', '{stock}');
+    window.ready = post('/analytics', 'came').catch(() => {}).then(read).then(read);
+</script>"""
 GALLERY = b"".join(b"<script src=/resource/%d></script>" % number for number in range(50))
 PAGES = {
     "/": (HTML, FORM),
@@ -39,6 +48,8 @@ PAGES = {
         b"<form method=post action=/order enctype=multipart/form-data>"
         b"<input type=file name=file><button>Buy</button></form>",
     ),
+    "/store": (HTML, STORE),
+    "/checkout": (HTML, CHECKOUT),
     "/gallery": (HTML, GALLERY),
     "/post.js": (SCRIPT, b"fetch('/order', {method: 'POST'})"),
     "/socket.js": (SCRIPT, SOCKET.encode()),
@@ -155,6 +166,8 @@ class Handler(BaseHTTPRequestHandler):
         if self.path == "/login":
             cookies = ("Set-Cookie", "user=ann; HttpOnly"), ("Set-Cookie", "cart=17")
             self.answer(303, *cookies, ("Location", "/account"))
+        elif self.path in ("/analytics", "/autosave", "/graphql"):
+            self.answer(503 if self.path == "/analytics" else 200, body=b"{}")
         elif self.path == "/digest":
             self.answer(200, body=digest.hexdigest().encode())
         else:
@@ -163,7 +176,9 @@ class Handler(BaseHTTPRequestHandler):
     do_PUT = do_DELETE = do_POST
 
     def misbehave(self, fault):
-        match fault.split():
+        match fault if isinstance(fault, bytes) else fault.split():
+            case bytes():
+                self.wfile.write(fault)
             case ["reset"]:
                 reset(self.connection)
                 self.close_connection = True

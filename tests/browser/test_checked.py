@@ -9,7 +9,7 @@ from recovery_evidence import _bounds, testing
 from recovery_evidence.recording import MemoryJournal
 from tests.browser.shop import Shop
 from tests.support import python
-from tests.support.browsers import forwarding
+from tests.support.browsers import async_only
 
 pytestmark = pytest.mark.large
 
@@ -18,9 +18,9 @@ BUY = """fetch('/order', {method: 'POST', body: new FormData(document.forms[0])}
 
 
 # A check refuses to start while a loop runs, and Playwright's sync API keeps one running.
-@pytest.mark.parametrize("driver", ["async"], indirect=True)
+@async_only
 @pytest.mark.filterwarnings("ignore:check_http. the client outwaited")
-def test_a_task_that_orders_again_after_any_failure_passes_check_http(driver, client, monkeypatch):
+def test_a_task_that_orders_again_after_any_failure_passes_check_http(driver, monkeypatch):
     monkeypatch.setattr(_bounds, "MAX_SILENCE_SECONDS", 0.2)
     journal = MemoryJournal()
 
@@ -35,13 +35,14 @@ def test_a_task_that_orders_again_after_any_failure_passes_check_http(driver, cl
             raise RuntimeError("no thanks")
 
     def task_with(**options):
-        watcher = driver.watch(**options)
+        watcher = driver.watch(ignore_https_errors=True, **options)
         return lambda service: driver.do(order_until_thanked(service, watcher))
 
     with Shop() as shop:
-        assert testing.check_http(task_with(through=forwarding(client)), shop.url).cases >= 12
+        assert testing.check_http(task_with(), shop.url).cases >= 12
         with pytest.raises(AssertionError, match="POST /order was committed twice"):
-            testing.check_http(task_with(), shop.url, only="POST /order: reset after the commit")
+            only = "POST /order: reset after the commit"
+            testing.check_http(task_with(manual_marks=True), shop.url, only=only)
 
 
 def test_the_example_buys_once_through_a_failed_page_load_and_a_crashed_renderer(chromium):

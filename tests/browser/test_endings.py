@@ -18,11 +18,10 @@ import httpx
 import pytest
 
 from recovery_evidence.adapters import watched_clients
-from recovery_evidence.adapters.playwright import _watcher
+from recovery_evidence.adapters.playwright import _processes, _session, _watcher
 from recovery_evidence.recording import MemoryJournal, SqliteJournal, manual
-from tests.browser.shop import crossed, over_tls
 from tests.support import BEFORE, CLEAN, MAYBE, ROOT, is_alive, wait_until
-from tests.support.browsers import KINDS, forwarding, loopback_options, race_through, send
+from tests.support.browsers import KINDS, async_only, forwarding, race_through, send, sync_only
 from tests.support.journals import COMPLETED, QUARANTINED, READY
 
 pytestmark = [pytest.mark.large, pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")]
@@ -35,8 +34,8 @@ def buy(driver, operation, watcher, shop, **options):
         driver.do(page.wait_for_selector("#thanks"))
 
 
+@async_only
 @pytest.mark.parametrize("kind", KINDS)
-@crossed
 def test_a_kill_before_the_first_write_is_retried_with_no_mark_by_hand(
     driver, client, shop, operation, kind
 ):
@@ -47,21 +46,20 @@ def test_a_kill_before_the_first_write_is_retried_with_no_mark_by_hand(
     assert (operation.state, shop.committed) == (COMPLETED, ["/order"])
 
 
+@sync_only
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_kill_that_races_an_unmarked_click_is_never_both_committed_and_safe(
     driver, client, shop, operation, kind, seed
 ):
-    delay = random.Random(f"{seed} {kind} {shop.tls} {driver.is_async}").uniform(0, 0.05)
+    delay = random.Random(f"{seed} {kind}").uniform(0, 0.05)
     commits = race_through(driver, forwarding(client), operation, shop, kind, delay)
     assert (commits, operation.state) in [(0, READY), (0, QUARANTINED), (1, QUARANTINED)]
 
 
-@pytest.mark.parametrize("stop", ["SIGKILL", "SIGSTOP"])
-@crossed
 def test_the_page_of_a_killed_or_frozen_owner_writes_nothing_and_another_worker_buys_once(
-    driver, watcher, shop, path, stop
+    driver, watcher, shop, path
 ):
-    api = "async" if driver.is_async else "sync"
+    api, stop = ("async", "SIGKILL") if driver.is_async else ("sync", "SIGSTOP")
     program = [sys.executable, "-m", "tests.browser.owner", api, path, shop.url, stop]
     with subprocess.Popen(program, cwd=ROOT, stdout=subprocess.PIPE) as owner:
         facts = json.loads(owner.stdout.readline())
@@ -92,7 +90,6 @@ def first_line_sent_to(listener):
     return ""
 
 
-@over_tls
 def test_another_context_counts_as_a_mark_and_is_refused_under_a_lease(driver, watcher, operation):
     other = driver.do(driver.browser.new_context())
     try:
@@ -108,7 +105,6 @@ def test_another_context_counts_as_a_mark_and_is_refused_under_a_lease(driver, w
     assert (operation.state, operation.evidence.effect) == (QUARANTINED, MAYBE)
 
 
-@over_tls
 def test_a_context_that_is_made_under_a_lease_marks_at_once(driver, watcher, operation):
     with suppress(OSError), driver.attempt(operation, watcher, lease=60):
         other = driver.do(driver.browser.new_context())
@@ -118,8 +114,7 @@ def test_a_context_that_is_made_under_a_lease_marks_at_once(driver, watcher, ope
     assert (was_marked, operation.state) == (True, QUARANTINED)
 
 
-@over_tls
-@pytest.mark.parametrize("driver", ["async"], indirect=True)
+@async_only
 def test_concurrent_leased_attempts_share_a_browser_and_each_marks_its_own(driver, watcher, shop):
     journal = MemoryJournal()
 
@@ -141,8 +136,7 @@ def test_concurrent_leased_attempts_share_a_browser_and_each_marks_its_own(drive
     assert len(shop.writes) == 2
 
 
-@over_tls
-@pytest.mark.parametrize("driver", ["async"], indirect=True)
+@async_only
 def test_an_outer_attempts_relayed_context_counts_for_an_inner_attempt(driver, watcher):
     journal = MemoryJournal()
 
@@ -160,7 +154,6 @@ def test_an_outer_attempts_relayed_context_counts_for_an_inner_attempt(driver, w
     assert journal.operation("inner").state is QUARANTINED
 
 
-@over_tls
 def test_an_attempt_leaves_no_thread_or_port_of_its_relay_behind(driver, watcher, shop, operation):
     with driver.attempt(operation, watcher) as attempt:
         page = driver.visit(watcher.context(attempt), "/")
@@ -172,12 +165,11 @@ def test_an_attempt_leaves_no_thread_or_port_of_its_relay_behind(driver, watcher
         socket.create_connection(("127.0.0.1", urlsplit(relay).port))
 
 
-@pytest.mark.parametrize("options", ["through", "manual_marks"])
 def test_a_watcher_whose_exit_was_skipped_closes_its_context_once_it_is_collected(
-    driver, client, operation, options, monkeypatch
+    driver, operation, monkeypatch
 ):
     """A signal's exception can land between the block and the watcher's exit."""
-    watcher = driver.watch(**{options: forwarding(client) if options == "through" else True})
+    watcher = driver.watch(manual_marks=driver.is_async)
 
     def interrupt(*_):
         raise InterruptedError
@@ -193,16 +185,32 @@ def test_a_watcher_whose_exit_was_skipped_closes_its_context_once_it_is_collecte
     assert operation.state is QUARANTINED
 
 
+def test_a_browser_that_cannot_reach_the_relay_is_a_clear_error(
+    driver, watcher, shop, operation, monkeypatch
+):
+    monkeypatch.setattr(_processes, "_read", lambda _: None)  # as on another machine
+    start_relay = _session.Session.start_relay
+
+    def start_out_of_reach(session, clients):
+        return {"proxy": start_relay(session, clients)["proxy"] | {"server": shop.dead.url}}
+
+    with monkeypatch.context() as patch:
+        patch.setattr(_session.Session, "start_relay", start_out_of_reach)
+        with pytest.raises(ConnectionError, match="cannot reach the relay.*manual_marks"):
+            with driver.attempt(operation, watcher):
+                pytest.fail("the block ran")
+    assert (operation.state, driver.browser.contexts) == (READY, [])
+    with driver.attempt(operation, watcher) as attempt:
+        assert (watcher.context(attempt).pages, operation.snapshot().marked) == ([], False)
+
+
 @dataclasses.dataclass(frozen=True)
 class Declined(Exception):
     reason: str
 
 
-@pytest.mark.parametrize("options", ["through", "manual_marks"])
-def test_a_frozen_exception_passes_the_watcher_and_leaves_the_operation_ready(
-    driver, client, operation, options
-):
-    watcher = driver.watch(**{options: forwarding(client) if options == "through" else True})
+def test_a_frozen_exception_passes_the_watcher_and_leaves_the_operation_ready(driver, operation):
+    watcher = driver.watch()
 
     async def in_a_task():
         with pytest.raises(Declined):
@@ -217,17 +225,18 @@ def test_a_frozen_exception_passes_the_watcher_and_leaves_the_operation_ready(
     assert operation.state is READY
 
 
+@sync_only
 def test_watch_refuses_what_cannot_work_with_through(driver, client, operation):
     through = forwarding(client)
     clashes = {"manual_marks": True, "proxy": {"server": "x"}, "client_certificates": [{}]}
     for name, value in clashes.items():
-        with pytest.raises(ValueError, match=f"^{name}: with `through`"):
+        with pytest.raises(ValueError, match=f"^{name}: .*`through`"):
             driver.watch(through=through, **{name: value})
     for wrong in (
         client,
         manual,
         watched_clients,
-        forwarding(httpx.AsyncClient(**loopback_options())),
+        forwarding(httpx.AsyncClient()),
     ):
         with pytest.raises(TypeError, match="^through: expected the watcher of a sync httpx"):
             driver.watch(through=wrong)

@@ -1,6 +1,5 @@
 """Behind the relay, pages work as they do without it."""
 
-import sys
 import tracemalloc
 from base64 import b64encode
 from contextlib import suppress
@@ -9,14 +8,15 @@ from hashlib import file_digest, sha256
 import pytest
 from playwright.sync_api import Error
 
-from tests.browser.shop import MIB, Shop, crossed, over_tls
+from tests.browser.shop import MIB, both_schemes
 from tests.support import BEFORE, CLEAN, wait_until
-from tests.support.browsers import forwarding, loopback_client
+from tests.support.browsers import async_only, forwarding, loopback_client
 from tests.support.journals import COMPLETED, READY
 
-pytestmark = [pytest.mark.large, pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")]
+pytestmark = [pytest.mark.large, async_only]
 
 
+@both_schemes
 def test_a_login_keeps_its_cookies_in_the_browser_and_out_of_the_client(driver, shop, operation):
     options = {"auth": ("api", "key"), "headers": {"X-Api": "1"}, "cookies": {"api": "1"}}
     with loopback_client(follow_redirects=True, **options) as client:
@@ -33,7 +33,6 @@ def test_a_login_keeps_its_cookies_in_the_browser_and_out_of_the_client(driver, 
     assert "Chrome" in shop.writes[0].headers["User-Agent"]
 
 
-@crossed
 def test_a_site_gets_the_contexts_password_and_never_the_relays(driver, client, shop, operation):
     credentials = {"username": "ann", "password": "secret"}
     watcher = driver.watch(through=forwarding(client), http_credentials=credentials)
@@ -44,8 +43,6 @@ def test_a_site_gets_the_contexts_password_and_never_the_relays(driver, client, 
     assert given == {None, "Basic " + b64encode(b"ann:secret").decode()}
 
 
-@over_tls
-@pytest.mark.parametrize("driver", ["sync"], indirect=True)
 def test_a_page_that_demands_client_hints_loads_with_no_restart(driver, watcher, shop, operation):
     """Chromium rejected the relay's certificate in about a fifth of those restarts."""
     with driver.attempt(operation, watcher) as attempt:
@@ -53,7 +50,6 @@ def test_a_page_that_demands_client_hints_loads_with_no_restart(driver, watcher,
     assert [path for path, _ in shop.reads].count("/hints") == 1
 
 
-@crossed
 def test_a_checkout_may_outlast_the_clients_read_timeout(driver, client, watcher, shop, operation):
     client.timeout = (5, 0.05, 5, 0.05)  # to connect, read, write, and wait for the pool
     shop.faults.append("slow 0.4")
@@ -80,7 +76,7 @@ def test_events_and_compressed_pages_arrive_and_open_streams_end_with_the_attemp
     assert operation.state is READY
 
 
-@crossed
+@both_schemes
 def test_a_websocket_carries_large_messages_in_both_directions(driver, watcher, shop, operation):
     talk = """new Promise(resolve => {
         const socket = new WebSocket(location.origin.replace('http', 'ws') + '/socket'), got = [];
@@ -94,7 +90,6 @@ def test_a_websocket_carries_large_messages_in_both_directions(driver, watcher, 
     assert operation.state is COMPLETED
 
 
-@crossed
 def test_a_forms_file_arrives_whole(driver, watcher, shop, operation, tmp_path):
     (file := tmp_path / "photo").write_bytes(bytes(range(256)) * 100)
     with driver.attempt(operation, watcher) as attempt:
@@ -106,7 +101,6 @@ def test_a_forms_file_arrives_whole(driver, watcher, shop, operation, tmp_path):
     assert file.read_bytes() in write.body
 
 
-@crossed
 def test_a_large_download_and_upload_pass_whole_in_flat_memory(driver, watcher, operation):
     size = 40
     expected = sha256()
@@ -130,9 +124,11 @@ def test_a_large_download_and_upload_pass_whole_in_flat_memory(driver, watcher, 
     assert peak < size * MIB / 2
 
 
-def test_a_site_with_a_bad_certificate_is_refused(driver, operation, caplog):
-    with Shop(tls=True) as shop, loopback_client(verify=True) as client:
-        watcher = driver.watch(through=forwarding(client), ignore_https_errors=True)
+@pytest.mark.parametrize("whose", ["its own", "the caller's"])
+def test_the_relays_client_refuses_a_bad_certificate(driver, shop, operation, caplog, whose):
+    with loopback_client(verify=True) as client:
+        options = {"through": forwarding(client), "ignore_https_errors": True}
+        watcher = driver.watch(**{} if whose == "its own" else options)
         with pytest.raises(Error, match="ERR_"), driver.attempt(operation, watcher) as attempt:
             driver.visit(watcher.context(attempt), f"{shop.url}/secret-path")
     assert shop.reads == []
@@ -141,12 +137,10 @@ def test_a_site_with_a_bad_certificate_is_refused(driver, operation, caplog):
     assert "secret-path" not in caplog.text + repr(operation.evidence)
 
 
-@over_tls
-@pytest.mark.parametrize("driver", ["sync"], indirect=True)
 def test_playwrights_own_client_keeps_its_tls_tunnels(driver, watcher, shop, operation):
     """Without the relay's pause, Node dropped about a quarter of them. One may meet a busy CPU."""
     with driver.attempt(operation, watcher) as attempt:
         for number in range(25):
             with suppress(Error):
-                watcher.context(attempt).request.post(f"/order/{number}")
+                driver.do(watcher.context(attempt).request.post(f"/order/{number}"))
     assert len(shop.writes) >= 24

@@ -1,17 +1,19 @@
 """In real Chromium behind the relay, no write arrives unmarked, and none arrives twice."""
 
-import sys
-from contextlib import suppress
+from contextlib import nullcontext, suppress
+from itertools import cycle
 
 import pytest
 from playwright.sync_api import Error
 
-from tests.browser.shop import SOCKET, crossed
+from recovery_evidence.recording import NotDoneError
+from tests.browser.shop import SOCKET, both_schemes, over_tls
 from tests.support import BEFORE, CLEAN, MAYBE, wait_until
-from tests.support.browsers import forwarding
+from tests.support.browsers import forwarding, sync_only
 from tests.support.journals import COMPLETED, QUARANTINED, READY
 
-pytestmark = [pytest.mark.large, pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")]
+# The relay is the same under both of Playwright's APIs, and `test_pages.py` takes the other.
+pytestmark = [pytest.mark.large, sync_only]
 
 POST = "fetch('/order', {method: 'POST', body: 'item=17'})"
 SCRIPTS = {
@@ -40,7 +42,11 @@ def keep_running(driver, context, condition):
     wait_until(lambda: driver.do(context.cookies()) is not None and condition())
 
 
-@pytest.mark.parametrize("kind", [*SCRIPTS, "context.request"])
+@pytest.mark.parametrize(
+    ("kind", "shop"),
+    zip([*SCRIPTS, "context.request"], cycle(["https", "http"])),
+    indirect=["shop"],
+)
 def test_each_kind_of_write_is_marked_before_it_arrives(driver, watcher, shop, operation, kind):
     with suppress(OSError), driver.attempt(operation, watcher) as attempt:
         context = watcher.context(attempt)
@@ -56,7 +62,6 @@ def test_each_kind_of_write_is_marked_before_it_arrives(driver, watcher, shop, o
     assert (operation.state, operation.evidence.effect) == (QUARANTINED, MAYBE)
 
 
-@crossed
 def test_a_write_at_the_end_of_a_redirect_is_marked(driver, client, shop, operation):
     through = forwarding(client, harmless=lambda request: request.url.path != "/pay")
     watcher = driver.watch(through=through)
@@ -68,7 +73,6 @@ def test_a_write_at_the_end_of_a_redirect_is_marked(driver, client, shop, operat
 
 
 @pytest.mark.parametrize("closer", ["the block", "the watcher"])
-@crossed
 def test_a_closing_pages_beacon_is_marked_or_dropped(driver, watcher, shop, operation, closer):
     with suppress(OSError), driver.attempt(operation, watcher) as attempt:
         page = driver.visit(watcher.context(attempt), "/")
@@ -83,7 +87,6 @@ def test_a_closing_pages_beacon_is_marked_or_dropped(driver, watcher, shop, oper
         assert (shop.writes, operation.state) == ([], READY)
 
 
-@crossed
 def test_a_failed_first_page_is_retried_and_then_bought_once(driver, watcher, shop, operation):
     with suppress(OSError), driver.attempt(operation, watcher) as attempt:
         page = driver.do(watcher.context(attempt).new_page())
@@ -97,35 +100,74 @@ def test_a_failed_first_page_is_retried_and_then_bought_once(driver, watcher, sh
     assert (operation.state, shop.committed) == (COMPLETED, ["/order"])
 
 
-@pytest.mark.parametrize("fault", ["reset", "close"])
-def test_chromium_cannot_resend_a_form_whose_connection_drops(
-    driver, watcher, shop, operation, fault
+def shop_as_a_customer(driver, context):
+    page = driver.visit(context, "/store")
+    page.fill("input", "ann")
+    page.click("button")
+    page.wait_for_url("/account")
+    page.goto("/checkout")
+    page.evaluate("ready")
+    for note in ("a gift", "no gift", "a gift"):
+        page.fill("[name=note]", note)
+        page.wait_for_function(f"document.title == '{note}'")
+    return page
+
+
+def test_a_shop_with_a_login_analytics_autosave_and_reads_by_post_works_on_the_defaults(
+    driver, shop, operation
 ):
+    watcher = driver.watch(base_url=shop.url)
+    with driver.attempt(operation, watcher) as attempt:
+        page = shop_as_a_customer(driver, watcher.context(attempt))
+        page.click("button")
+        page.wait_for_selector("#thanks")
+    counts = [shop.committed.count(path) for path in ("/login", "/graphql", "/autosave", "/order")]
+    assert (operation.state, counts) == (COMPLETED, [1, 2, 3, 1])
+
+
+@pytest.mark.parametrize(
+    ("fault", "shop"), [("reset", "http"), ("close", "https")], indirect=["shop"]
+)
+def test_on_the_defaults_a_form_whose_connection_drops_goes_once_and_is_not_done(
+    driver, shop, operation, fault
+):
+    watcher = driver.watch(base_url=shop.url, ignore_https_errors=True)
     shop.faults.append(fault)
-    with pytest.raises(Error), driver.attempt(operation, watcher) as attempt:
-        page = driver.visit(watcher.context(attempt), "/")
-        with driver.expecting(page.expect_navigation):
-            driver.do(page.click("button"))
-    assert (shop.committed, operation.state) == (["/order"], QUARANTINED)
+    with pytest.raises(NotDoneError), driver.attempt(operation, watcher) as attempt:
+        page = shop_as_a_customer(driver, watcher.context(attempt))
+        for _ in range(2):  # the second form has another token
+            with pytest.raises(Error, match="ERR_"), page.expect_navigation():
+                page.click("button")
+            page = driver.visit(watcher.context(attempt), "/checkout")
+    assert (shop.committed.count("/order"), operation.state) == (1, QUARANTINED)
+
+
+@over_tls
+def test_a_request_of_chromiums_own_is_not_forwarded(driver, client, watcher, operation):
+    hosts = []
+    client.event_hooks["request"].append(lambda request: hosts.append(request.url.host))
+    with driver.attempt(operation, watcher) as attempt:
+        driver.visit(watcher.context(attempt), "/store").wait_for_timeout(500)
+    assert (set(hosts), operation.state) == ({"127.0.0.1"}, READY)
 
 
 @pytest.mark.parametrize("is_refuted", [False, True])
-@crossed
 def test_chromium_resends_a_write_after_a_421_only_if_it_was_not_processed(
     driver, client, shop, operation, is_refuted
 ):
     through = forwarding(client, not_processed=lambda each: is_refuted and each.status_code == 421)
     watcher = driver.watch(through=through)
     shop.faults.append("421")
-    with driver.attempt(operation, watcher) as attempt:
+    ending = nullcontext() if is_refuted else pytest.raises(NotDoneError)
+    with ending, driver.attempt(operation, watcher) as attempt:
         page = driver.visit(watcher.context(attempt), shop.url)
-        ending = driver.do(page.evaluate(f"{POST}.then(each => each.status, each => each.name)"))
-    assert (ending, len(shop.writes)) == ((200, 2) if is_refuted else ("TypeError", 1))
+        result = driver.do(page.evaluate(f"{POST}.then(each => each.status, each => each.name)"))
+    assert (result, len(shop.writes)) == ((200, 2) if is_refuted else ("TypeError", 1))
 
 
 FIRST_TRY = """body => {
     window.controller = new AbortController();
-    window.send = signal => fetch('/order', {method: 'POST', body, signal}).then(r => r.text());
+    window.send = signal => fetch(`/${body}`, {method: 'POST', body, signal}).then(r => r.text());
     window.first = send(controller.signal).catch(() => {});
 }"""
 GIVE_UP_AND_RETRY = """async () => {
@@ -145,9 +187,10 @@ DOUBTS = [
 ]
 
 
+@both_schemes
 def test_a_pages_own_retry_of_a_write_in_doubt_is_refused(driver, watcher, shop, operation):
     endings = {}
-    with driver.attempt(operation, watcher) as attempt:
+    with suppress(OSError), driver.attempt(operation, watcher) as attempt:
         page = driver.visit(watcher.context(attempt), "/")
         for number, fault in enumerate(DOUBTS):
             shop.faults.append(fault)
@@ -155,12 +198,12 @@ def test_a_pages_own_retry_of_a_write_in_doubt_is_refused(driver, watcher, shop,
             driver.do(page.evaluate(FIRST_TRY, number))
             wait_until(lambda number=number: len(shop.writes) > number)
             endings[fault] = driver.do(page.evaluate(GIVE_UP_AND_RETRY))
+        raise OSError
     assert endings == dict.fromkeys(DOUBTS, "TypeError")
     assert [write.body for write in shop.writes] == [b"%d" % each for each in range(len(DOUBTS))]
 
 
 @pytest.mark.parametrize("fault", ["silence", "303 to /hold", "502"])
-@crossed
 def test_a_second_click_after_a_doubt_buys_nothing(driver, watcher, shop, operation, fault):
     shop.faults.append(fault)
     with pytest.raises(Error, match="ERR_"), driver.attempt(operation, watcher) as attempt:
@@ -172,24 +215,23 @@ def test_a_second_click_after_a_doubt_buys_nothing(driver, watcher, shop, operat
     assert (shop.committed, operation.state) == (["/order"], QUARANTINED)
 
 
-@crossed
 def test_a_write_that_succeeded_may_be_made_again(driver, watcher, shop, operation):
     """Adding one item to a cart twice is no fault, also if the script never reads the response."""
-    faults = ["200", "late body", "303 to /cart?a=b%20c#top", "307 to /order", "200", "409", "200"]
+    faults = ["200", "late body", "307 to /order", "200", "409", "303 to /cart?a=b%20c#top"]
     shop.faults.extend(faults)
     with driver.attempt(operation, watcher) as attempt:
         page = driver.visit(watcher.context(attempt), "/")
         script = f"""async () => {{
             const statuses = [];
-            for (let i = 0; i < 6; i++) statuses.push((await {POST}).status);
+            for (let i = 0; i < 5; i++) statuses.push((await {POST}).status);
             return statuses;
         }}"""
-        assert driver.do(page.evaluate(script)) == [200, 200, 200, 200, 409, 200]
+        assert driver.do(page.evaluate(script)) == [200, 200, 200, 409, 200]
     assert len(shop.writes) == len(faults)
 
 
-@crossed
-def test_uploads_are_told_apart_by_their_content(driver, watcher, shop, operation):
+def test_uploads_are_told_apart_by_their_content(driver, client, shop, operation):
+    watcher = driver.watch(through=forwarding(client, stop_on_doubt=False), base_url=shop.url)
     shop.faults.append("reset")
     upload = """text => {
         const form = new FormData();

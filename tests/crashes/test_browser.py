@@ -25,8 +25,18 @@ from recovery_evidence.recording import (
     manual,
 )
 from tests.support import BEFORE, CLEAN, LEAKY, MAYBE, is_alive, time_limit, wait_until
-from tests.support.browsers import CRASH, EXIT, KINDS, Driver, Site, race, send
-from tests.support.journals import COMPLETED, QUARANTINED, READY, recover, resolve
+from tests.support.browsers import (
+    CRASH,
+    EXIT,
+    KINDS,
+    Driver,
+    Site,
+    async_only,
+    race_by_hand,
+    send,
+    sync_only,
+)
+from tests.support.journals import COMPLETED, QUARANTINED, READY, resolve
 
 pytestmark = [pytest.mark.large, pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")]
 
@@ -64,6 +74,7 @@ def buy(driver, page):
     driver.do(page.wait_for_selector("p"))
 
 
+@sync_only
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_browser_interrupted_before_the_mark_gets_its_kind_and_is_retried(
     driver, site, operation, kind
@@ -85,6 +96,7 @@ def test_a_browser_interrupted_before_the_mark_gets_its_kind_and_is_retried(
     assert (operation.state, site.committed, driver.browser.contexts) == (COMPLETED, ["/order"], [])
 
 
+@sync_only
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_browser_interrupted_after_the_mark_gets_its_kind_and_quarantines(
     driver, site, operation, kind
@@ -102,33 +114,34 @@ def test_a_browser_interrupted_after_the_mark_gets_its_kind_and_quarantines(
     assert site.committed == ["/order"]
 
 
-@pytest.mark.parametrize("manual_marks", [False, True])
+@async_only
 @pytest.mark.parametrize("kind", KINDS)
-def test_a_kill_that_races_a_marked_click_is_never_safe(
-    driver, operation, kind, manual_marks, seed
-):
-    delay = random.Random(f"{seed} {kind} {manual_marks}").uniform(0, 0.03)
-    assert race(driver, operation, kind, delay, manual_marks=manual_marks) <= 1
+def test_a_kill_that_races_a_marked_click_is_never_safe(driver, operation, kind, seed):
+    delay = random.Random(f"{seed} {kind}").uniform(0, 0.03)
+    assert race_by_hand(driver, operation, kind, delay) <= 1
     assert (operation.state, operation.evidence.kind) == (QUARANTINED, kind)
 
 
 @pytest.mark.timeout(method="thread")
-@pytest.mark.parametrize("driver", ["sync"], indirect=True)
+@sync_only
 def test_a_time_limit_that_lands_in_a_playwright_call_still_closes_the_context(
     driver, site, operation
 ):
     watcher = driver.watch()
     with pytest.raises(RuntimeError, match="own limit"), operation.attempt(watcher) as attempt:
         page = driver.visit(watcher.context(attempt), site.url)
-        with time_limit(1, RuntimeError("the task's own limit")):
+        with time_limit(0.3, RuntimeError("the task's own limit")):
             driver.hang(page)
     assert (operation.evidence.effect, operation.evidence.cleanup) == (MAYBE, CLEAN)
     assert driver.browser.contexts == []
 
 
-def test_without_through_or_manual_marks_taking_the_context_marks(driver, site, operation):
+def test_on_the_defaults_loading_a_page_marks_and_taking_the_context_does_not(
+    driver, site, operation
+):
     watcher = driver.watch(base_url=site.url)
     with suppress(OSError), driver.attempt(operation, watcher) as ended:
+        driver.do(watcher.context(ended).new_page())
         raise OSError
     assert operation.state is READY
     with pytest.raises(AttemptSealedError) as refusal:
@@ -140,21 +153,25 @@ def test_without_through_or_manual_marks_taking_the_context_marks(driver, site, 
     assert (operation.state, operation.evidence.kind) == (QUARANTINED, InterruptionKind.TIMEOUT)
 
 
-@pytest.mark.parametrize("fenced", [False, True])
-def test_a_write_that_playwright_reports_marks_despite_manual_marks(
-    driver, site, operation, fenced
-):
+def test_a_write_that_playwright_reports_marks_despite_manual_marks(driver, site, operation):
     watcher = driver.watch(manual_marks=True)
     with suppress(OSError), driver.attempt(operation, watcher) as attempt:
         page = driver.visit(watcher.context(attempt), f"{site.url}/autosave")
-        if fenced:
-            recover(operation)
         driver.do(page.fill("input", "x"))
         wait_until(lambda: site.committed)
         raise OSError
     assert operation.state is QUARANTINED
 
 
+@sync_only
+def test_a_fenced_attempts_page_loads_nothing(driver, site, operation):
+    watcher = driver.watch()
+    with pytest.raises(Error, match="ERR_"), driver.attempt(operation, watcher) as attempt:
+        operation.withdraw()
+        driver.visit(watcher.context(attempt), site.url)
+
+
+@sync_only
 def test_a_websocket_that_playwright_reports_marks_despite_manual_marks(driver, site, operation):
     watcher = driver.watch(manual_marks=True)
     with suppress(OSError), driver.attempt(operation, watcher) as attempt:
@@ -164,6 +181,7 @@ def test_a_websocket_that_playwright_reports_marks_despite_manual_marks(driver, 
     assert operation.evidence.effect is MAYBE
 
 
+@async_only
 def test_closing_the_browser_is_an_exit_and_a_dead_one_opens_no_attempt(driver, site, operation):
     watcher = driver.watch(manual_marks=True)
     with pytest.raises(Error), driver.attempt(operation, watcher) as attempt:
@@ -176,6 +194,7 @@ def test_closing_the_browser_is_an_exit_and_a_dead_one_opens_no_attempt(driver, 
     assert operation.state is READY
 
 
+@async_only
 def test_a_context_whose_close_hangs_is_reported_unclosed_at_the_deadline(
     driver, site, operation, hasten
 ):
@@ -199,10 +218,11 @@ def test_a_context_whose_close_hangs_is_reported_unclosed_at_the_deadline(
     assert (facts.context_closed, facts.resources_reclaimed) == (False, False)
 
 
+@sync_only
 def test_a_browser_that_answers_after_the_deadline_still_closes_the_context(
     driver, site, operation, hasten
 ):
-    watcher, frozen = driver.watch(), driver.pids("browser")
+    watcher, frozen = driver.watch(manual_marks=True), driver.pids("browser")
     try:
         with suppress(OSError), driver.attempt(operation, watcher) as attempt:
             driver.visit(watcher.context(attempt), f"{site.url}/ticker")
@@ -244,10 +264,10 @@ def test_making_the_context_has_a_deadline_and_a_late_one_is_closed(driver, oper
     wait_until(lambda: driver.pids("browser") and late and not driver.browser.contexts)
 
 
-@pytest.mark.parametrize("in_time", [False, True])
 def test_processes_that_outlive_the_browser_hold_the_operation_until_they_are_gone(
-    driver, site, operation, hasten, in_time
+    driver, site, operation, hasten
 ):
+    in_time = driver.is_async
     watcher = driver.watch(manual_marks=True)
     survivors = []
     try:
@@ -272,6 +292,7 @@ def test_processes_that_outlive_the_browser_hold_the_operation_until_they_are_go
         assert resolve(operation, committed=False, cleanup=CLEAN) is READY
 
 
+@sync_only
 def test_a_dead_browser_whose_processes_cannot_be_seen_is_not_reclaimed(
     driver, site, operation, monkeypatch
 ):
@@ -287,14 +308,16 @@ def test_a_dead_browser_whose_processes_cannot_be_seen_is_not_reclaimed(
     )
 
 
-def test_without_through_chromium_resends_a_post_whose_connection_drops(driver, site, operation):
-    watcher, site.drop_next = driver.watch(), True
+@sync_only
+def test_without_the_relay_chromium_resends_a_post_whose_connection_drops(driver, site, operation):
+    watcher, site.drop_next = driver.watch(manual_marks=True), True
     with driver.attempt(operation, watcher) as attempt:
+        attempt.begin_effect()
         buy(driver, driver.visit(watcher.context(attempt), site.url))
     assert site.committed == ["/order", "/order"]
 
 
-@pytest.mark.parametrize("driver", ["async"], indirect=True)
+@async_only
 def test_a_crashed_and_a_cancelled_attempt_in_one_browser_each_get_their_own_kind(driver, site):
     journal, watcher = MemoryJournal(), driver.watch(manual_marks=True)
 
@@ -316,8 +339,8 @@ def test_a_crashed_and_a_cancelled_attempt_in_one_browser_each_get_their_own_kin
     assert driver.browser.contexts == []
 
 
-@pytest.mark.parametrize("driver", ["async"], indirect=True)
-@pytest.mark.parametrize("marks_by", ["acontext", "a write", "a write at the end", "a stray"])
+@async_only
+@pytest.mark.parametrize("marks_by", ["the relay", "a write", "a write at the end", "a stray"])
 def test_the_loop_runs_on_while_the_watcher_waits_for_the_journal(driver, site, path, marks_by):
     watcher = driver.watch(manual_marks="write" in marks_by)
     operation = SqliteJournal(path).operation("order")
@@ -354,10 +377,10 @@ def test_the_loop_runs_on_while_the_watcher_waits_for_the_journal(driver, site, 
     assert (operation.state, operation.evidence.effect) == (QUARANTINED, MAYBE)
 
 
-@pytest.mark.parametrize("driver", ["sync"], indirect=True)
+@sync_only
 @pytest.mark.parametrize("whose", ["own", "outer"])
-def test_without_through_the_browser_watcher_refuses_a_lease(driver, whose):
-    journal, watcher = MemoryJournal(), driver.watch()
+def test_without_the_relay_the_browser_watcher_refuses_a_lease(driver, whose):
+    journal, watcher = MemoryJournal(), driver.watch(manual_marks=True)
     leases = {"own": None, "outer": None, whose: 60}
     with pytest.raises(ValueError, match="^lease: a browser context can outlive"):
         with journal.operation("outer").attempt(manual, lease=leases["outer"]):
@@ -381,12 +404,9 @@ def test_watch_refuses_bad_arguments_and_a_playwright_without_its_private_names(
 
 
 @pytest.mark.parametrize("closed", [None, "page", "context"])
-@pytest.mark.parametrize("made", ["before", "inside"])
-def test_forgetting_the_watchers_context_for_another_quarantines(
-    driver, site, operation, made, closed
-):
+def test_forgetting_the_watchers_context_for_another_quarantines(driver, site, operation, closed):
     watcher = driver.watch()
-    context = driver.do(driver.browser.new_context()) if made == "before" else None
+    context = driver.do(driver.browser.new_context()) if driver.is_async else None
     with suppress(OSError), driver.attempt(operation, watcher):
         context = context or driver.do(driver.browser.new_context())
         page = driver.visit(context, site.url)
@@ -398,6 +418,7 @@ def test_forgetting_the_watchers_context_for_another_quarantines(
     assert (site.committed, operation.state) == (["/order"], QUARANTINED)
 
 
+@sync_only
 def test_another_context_can_post_with_no_page_at_all(driver, site, operation):
     watcher, context = driver.watch(), driver.do(driver.browser.new_context())
     with suppress(OSError), driver.attempt(operation, watcher):
@@ -407,7 +428,7 @@ def test_another_context_can_post_with_no_page_at_all(driver, site, operation):
     assert (site.committed, operation.state) == (["/order"], QUARANTINED)
 
 
-@pytest.mark.parametrize("driver", ["async"], indirect=True)
+@async_only
 @pytest.mark.parametrize("taken", [False, True])
 def test_an_outer_attempts_context_counts_for_the_inner_one_once_taken(driver, site, taken):
     journal, watcher = MemoryJournal(), driver.watch()
@@ -425,7 +446,7 @@ def test_an_outer_attempts_context_counts_for_the_inner_one_once_taken(driver, s
     assert (site.committed, journal.operation("inner").state) == expected
 
 
-@pytest.mark.parametrize("driver", ["async"], indirect=True)
+@async_only
 def test_a_context_that_a_concurrent_attempt_is_still_making_is_no_stray(driver, monkeypatch):
     journal, watcher = MemoryJournal(), driver.watch()
     new_context, made, failed = driver.browser.new_context, asyncio.Event(), asyncio.Event()
@@ -455,15 +476,7 @@ def test_a_context_that_a_concurrent_attempt_is_still_making_is_no_stray(driver,
     assert journal.operation("fails").state is READY
 
 
-def test_a_fenced_attempt_is_refused_its_browser_context(driver, operation):
-    watcher = driver.watch()
-    with pytest.raises(AttemptSealedError), driver.attempt(operation, watcher) as attempt:
-        watcher.context(attempt)
-        operation.withdraw()
-        watcher.context(attempt)
-
-
-@pytest.mark.parametrize("driver", ["async"], indirect=True)
+@async_only
 def test_a_cancellation_during_the_exit_still_closes_the_context(driver, operation):
     watcher = driver.watch(manual_marks=True)
 

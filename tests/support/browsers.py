@@ -9,18 +9,22 @@ import time
 from contextlib import ExitStack, contextmanager, suppress
 
 import httpx
+import pytest
 from playwright import async_api, sync_api
 
 from recovery_evidence import InterruptionKind
 from recovery_evidence.adapters import httpx as watched_httpx
 from recovery_evidence.adapters.playwright import watch
 from tests.support import find_chromium
-from tests.support.fault_server import HOST, Listener, answer, client_tls, read_body, read_head
+from tests.support.fault_server import Listener, answer, client_tls, read_body, read_head
 
 CRASH = InterruptionKind.RENDERER_CRASH
 EXIT = InterruptionKind.BROWSER_PROCESS_EXIT
 CLOSE = InterruptionKind.FORCED_CONTEXT_CLOSE
 KINDS = (CRASH, EXIT, CLOSE)
+
+sync_only = pytest.mark.parametrize("driver", ["sync"], indirect=True)
+async_only = pytest.mark.parametrize("driver", ["async"], indirect=True)
 
 # Chromium looks up its maker's hosts unless it is told that no name resolves.
 FLAGS = ["--disable-gpu", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
@@ -33,19 +37,9 @@ PAGES = {
 }
 
 
-def refuse_other_hosts(request):
-    """Chromium asks its proxy for outside hosts by itself, whatever its flags say."""
-    if request.url.host != HOST:
-        raise PermissionError("tests reach loopback alone")
-
-
-def loopback_options():
-    """Every client that forwards for a browser is made with these options."""
-    return {"event_hooks": {"request": [refuse_other_hosts]}, "trust_env": False}
-
-
 def loopback_client(library=httpx, **options):
-    return library.Client(**{"verify": client_tls()} | options | loopback_options())
+    """A proxy is not bound by Chromium's flags, so `stay_on_loopback` guards what it forwards."""
+    return library.Client(**{"verify": client_tls()} | options)
 
 
 def is_get(request):
@@ -54,7 +48,6 @@ def is_get(request):
 
 def forwarding(client, **hooks):
     """What a test passes as `through`."""
-    assert client.event_hooks["request"][0] is refuse_other_hosts
     return watched_httpx.watch(client, **{"harmless": is_get} | hooks)
 
 
@@ -167,15 +160,14 @@ def send(number, pids):
             os.kill(pid, number)
 
 
-def race(driver, operation, kind, delay, *, manual_marks):
+def race_by_hand(driver, operation, kind, delay):
     """Interrupt `delay` seconds after a submitting click begins. Gives the site's commits."""
-    watcher = driver.watch(manual_marks=manual_marks)
+    watcher = driver.watch(manual_marks=True)
     with Site() as site:
         with suppress(sync_api.Error), driver.attempt(operation, watcher) as attempt:
             page = driver.visit(watcher.context(attempt), site.url)
             interrupt = driver.prepare(kind, page)
-            if manual_marks:
-                attempt.begin_effect()
+            attempt.begin_effect()
             driver.do(page.evaluate("setTimeout(() => document.querySelector('button').click())"))
             time.sleep(delay)
             interrupt()
@@ -185,7 +177,7 @@ def race(driver, operation, kind, delay, *, manual_marks):
 
 
 def race_through(driver, through, operation, site, kind, delay):
-    """Like `race`, behind the relay and with no mark by hand. A delay of None makes no click."""
+    """The same behind the relay, with no mark by hand. A delay of None makes no click."""
     watcher = driver.watch(through=through)
     with suppress(sync_api.Error), driver.attempt(operation, watcher) as attempt:
         page = driver.visit(watcher.context(attempt), site.url)

@@ -4,7 +4,7 @@ It is written once, as coroutines, which the sync API runs on its private event 
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable
 from contextlib import suppress
 from typing import Any
 from weakref import WeakSet

@@ -67,7 +67,9 @@ class Relay:
                     with suppress(OSError):  # the browser may have given up on it already
                         self._serve(self._listener.accept()[0])
                 self._notice_hang_ups()
-                for ended in [each for each, its in self._connections.items() if not its.is_alive()]:
+                for ended in [
+                    each for each, its in self._connections.items() if not its.is_alive()
+                ]:
                     del self._connections[ended]
         finally:
             self.close()
