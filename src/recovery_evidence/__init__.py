@@ -9,8 +9,8 @@ nor a list for a tuple.
 """
 
 from ._outcomes import Interrupted, Outcome, TerminalCategory, classify
-from ._public import publish
 from ._rule import QuarantineReason, RetryDisposition, decide, explain
+from ._util.public import publish
 from ._values import (
     AttemptId,
     Cause,

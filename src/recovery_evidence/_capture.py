@@ -7,7 +7,7 @@ not fail in turn, so nothing here relies on such code.
 import re
 from collections.abc import Callable, Sequence
 
-from ._bounds import MAX_NAME_CHARS, MAX_STACK_FRAMES, MAX_TEXT_CHARS
+from ._util.bounds import MAX_NAME_CHARS, MAX_STACK_FRAMES, MAX_TEXT_CHARS
 
 # The built-in descriptors, which a class or metaclass cannot replace with code that raises.
 _name_of = type.__dict__["__name__"].__get__

@@ -5,8 +5,8 @@ from typing import Literal, final
 
 import attrs
 
-from ._bounds import MAX_NAME_CHARS
-from ._checks import NoSubclasses, check_text, check_type
+from ._util.bounds import MAX_NAME_CHARS
+from ._util.checks import NoSubclasses, check_text, check_type
 from ._values import (
     AttemptId,
     Cause,

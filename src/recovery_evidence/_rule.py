@@ -3,7 +3,7 @@
 from enum import Enum
 from typing import NoReturn
 
-from ._checks import check_type, wrong_type
+from ._util.checks import check_type, wrong_type
 from ._values import AttemptId, ExternalEffectDisposition, InterruptionEvidence
 
 

@@ -7,8 +7,8 @@ from typing import final
 import attrs
 
 from . import _capture
-from ._bounds import MAX_ATTEMPTS, MAX_CAUSES, MAX_NAME_CHARS, MAX_STACK_FRAMES, MAX_TEXT_CHARS
-from ._checks import (
+from ._util.bounds import MAX_ATTEMPTS, MAX_CAUSES, MAX_NAME_CHARS, MAX_STACK_FRAMES, MAX_TEXT_CHARS
+from ._util.checks import (
     NoSubclasses,
     check_int,
     check_intent,

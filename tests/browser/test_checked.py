@@ -5,7 +5,8 @@ from contextlib import suppress
 import pytest
 from playwright.async_api import Error
 
-from recovery_evidence import _bounds, testing
+from recovery_evidence import testing
+from recovery_evidence._util import bounds
 from recovery_evidence.recording import MemoryJournal
 from tests.browser.shop import Shop
 from tests.support import python
@@ -21,7 +22,7 @@ BUY = """fetch('/order', {method: 'POST', body: new FormData(document.forms[0])}
 @async_only
 @pytest.mark.filterwarnings("ignore:check_http. the client outwaited")
 def test_a_task_that_orders_again_after_any_failure_passes_check_http(driver, monkeypatch):
-    monkeypatch.setattr(_bounds, "MAX_SILENCE_SECONDS", 0.2)
+    monkeypatch.setattr(bounds, "MAX_SILENCE_SECONDS", 0.2)
     journal = MemoryJournal()
 
     async def order_until_thanked(service, watcher):

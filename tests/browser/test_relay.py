@@ -12,10 +12,7 @@ import httpx
 import httpx2
 import pytest
 
-from recovery_evidence._bounds import (
-    MAX_BUFFERED_BODY_BYTES,
-    MAX_RELAY_HEAD_BYTES,
-)
+from recovery_evidence._util.bounds import MAX_BUFFERED_BODY_BYTES, MAX_RELAY_HEAD_BYTES
 from recovery_evidence.adapters import http_rules
 from recovery_evidence.adapters.playwright._relay import Clients, Relay, connection, listener
 from recovery_evidence.adapters.playwright._relay.sockets import is_readable

@@ -21,9 +21,9 @@ from recovery_evidence.recording import (
     manual,
 )
 from recovery_evidence.recording._core.model import Receipt
-from recovery_evidence.recording._recorder import Recorder
-from recovery_evidence.recording._stores.postgres.connection import Connection
-from recovery_evidence.recording._stores.protocol import Mode
+from recovery_evidence.recording._storage.postgres.connection import Connection
+from recovery_evidence.recording._storage.protocol import Mode
+from recovery_evidence.recording._storage.recorder import Recorder
 from tests.support import wait_until
 from tests.support.forks import start
 from tests.support.journals import (
@@ -194,7 +194,7 @@ def test_copy_leaves_no_mark_behind_though_workers_were_not_stopped(journal, tar
 def test_copy_can_be_run_again_after_a_kill_at_any_write(kinds, new_place, run, monkeypatch):
     """A kill comes just before or just after each of the copy's commits, in turn."""
     for store in ("sqlite.store", "postgres.bulk"):
-        monkeypatch.setattr(f"recovery_evidence.recording._stores.{store}.MAX_BATCH_ROWS", 2)
+        monkeypatch.setattr(f"recovery_evidence.recording._storage.{store}.MAX_BATCH_ROWS", 2)
     seen = set()
     for moment in itertools.count():
         place, target = map(new_place, kinds)

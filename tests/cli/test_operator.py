@@ -13,7 +13,7 @@ import pytest
 
 from recovery_evidence import Cause, wire
 from recovery_evidence.recording import Interrupted, Snapshot, open_journal
-from recovery_evidence.recording._recorder import Recorder
+from recovery_evidence.recording._storage.recorder import Recorder
 from tests.support import CLEAN, NO_FACTS, make_evidence
 from tests.support.journals import (
     COMPLETED,

@@ -10,8 +10,8 @@ from datetime import timedelta
 
 import pytest
 
-from recovery_evidence._bounds import MAX_LOG_BYTES
 from recovery_evidence._cli import main
+from recovery_evidence._util.bounds import MAX_LOG_BYTES
 from recovery_evidence.recording import AlreadyCompletedError, SqliteJournal, manual
 from tests.support import wait_until
 from tests.support.forks import FORK, finish, start

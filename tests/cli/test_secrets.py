@@ -13,7 +13,7 @@ import pytest
 from recovery_evidence import adapters, intent_digest
 from recovery_evidence._cli import main
 from recovery_evidence.recording import Found, JournalError, open_journal
-from recovery_evidence.recording._stores.sqlite.store import SqliteStore
+from recovery_evidence.recording._storage.sqlite.store import SqliteStore
 from tests.support.fault_server import FaultServer
 
 MARKER = "hunter2"

@@ -15,7 +15,7 @@ from playwright.sync_api import Error
 from playwright.sync_api import TimeoutError as PlaywrightTimeoutError
 
 from recovery_evidence import InterruptionKind
-from recovery_evidence._bounds import MAX_LOCK_WAIT_SECONDS
+from recovery_evidence._util.bounds import MAX_LOCK_WAIT_SECONDS
 from recovery_evidence.adapters.playwright import _processes, _session, watch
 from recovery_evidence.recording import (
     AttemptSealedError,

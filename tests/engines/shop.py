@@ -8,7 +8,7 @@ import httpx
 
 from recovery_evidence.adapters.httpx import watch
 from recovery_evidence.recording import open_journal, require_attempt
-from recovery_evidence.recording._stores.postgres import pool
+from recovery_evidence.recording._storage.postgres import pool
 from tests.engines.stage import AFTER_COMMIT, BEFORE_MARK, LEASE_SECONDS, Cues, Declined
 from tests.support.provider import find_order, place_order, void_reference
 

@@ -8,7 +8,7 @@ from functools import partial
 import pytest
 
 from recovery_evidence import intent_digest
-from recovery_evidence.adapters.celery import MAX_WAITS
+from recovery_evidence._util.bounds import MAX_WAITS
 from recovery_evidence.recording import (
     AlreadyCompletedError,
     AttemptInProgressError,

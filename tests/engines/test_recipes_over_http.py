@@ -6,7 +6,8 @@ from datetime import timedelta
 
 import pytest
 
-from recovery_evidence import _bounds, testing
+from recovery_evidence import testing
+from recovery_evidence._util import bounds
 from tests.support.docs import run_block
 from tests.support.journals import COMPLETED
 
@@ -21,7 +22,7 @@ pytestmark = [
 def _own_folder_and_short_silence(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr(_bounds, "MAX_SILENCE_SECONDS", 0.05)
+    monkeypatch.setattr(bounds, "MAX_SILENCE_SECONDS", 0.05)
 
 
 @pytest.fixture

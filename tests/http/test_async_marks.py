@@ -13,7 +13,7 @@ import pytest
 from recovery_evidence.adapters import aiohttp as aiohttp_adapter
 from recovery_evidence.adapters import httpx as httpx_adapter
 from recovery_evidence.recording import AttemptSealedError, SqliteJournal
-from recovery_evidence.recording._live.owner import Owner
+from recovery_evidence.recording._attempt.owner import Owner
 from tests.support.journals import COMPLETED, READY
 
 RIVAL = """

@@ -3,7 +3,7 @@ from functools import partial
 import pytest
 
 from recovery_evidence.recording import PostgresJournal
-from recovery_evidence.recording._stores.postgres import pool
+from recovery_evidence.recording._storage.postgres import pool
 from tests.support.postgres import new_schema
 from tests.support.postgres_proxy import PostgresProxy
 

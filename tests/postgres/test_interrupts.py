@@ -7,7 +7,7 @@ from functools import partial
 
 import pytest
 
-from recovery_evidence.recording._stores.postgres import slots
+from recovery_evidence.recording._storage.postgres import slots
 from tests.postgres.conftest import waiting_for_a_connection
 from tests.support import time_limit, wait_until
 from tests.support.interrupts import raise_at_point

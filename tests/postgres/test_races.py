@@ -8,7 +8,7 @@ from contextlib import suppress
 import pytest
 
 from recovery_evidence.recording import AttemptInProgressError, JournalError, PostgresJournal
-from recovery_evidence.recording._stores.protocol import OPEN_MODES, Mode
+from recovery_evidence.recording._storage.protocol import OPEN_MODES, Mode
 from tests.support import wait_until
 from tests.support.forks import FORK, finish, start
 from tests.support.journals import COMPLETED, Worker, events, succeed

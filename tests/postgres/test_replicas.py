@@ -9,7 +9,7 @@ import psycopg
 import pytest
 
 from recovery_evidence.recording import AttemptRefusedError, AttemptSealedError, JournalError
-from recovery_evidence.recording._stores.protocol import OPEN_MODES, Mode
+from recovery_evidence.recording._storage.protocol import OPEN_MODES, Mode
 from tests.support import wait_until
 from tests.support.journals import COMPLETED, QUARANTINED, READY, RUNNING, Worker, fail
 from tests.support.postgres import PostgresServer, new_schema

@@ -9,10 +9,10 @@ from datetime import timedelta
 import pytest
 
 from recovery_evidence import TerminalCategory
-from recovery_evidence._bounds import MAX_NAME_CHARS, MAX_RECEIPT_CHARS
+from recovery_evidence._util.bounds import MAX_NAME_CHARS, MAX_RECEIPT_CHARS
 from recovery_evidence.recording import JournalError, PostgresJournal
-from recovery_evidence.recording._stores.postgres import format as sql
-from recovery_evidence.recording._stores.postgres import store
+from recovery_evidence.recording._storage.postgres import format as sql
+from recovery_evidence.recording._storage.postgres import store
 from tests.support import CLEAN, GOLDEN, MAYBE, wait_until
 from tests.support.journals import (
     COMPLETED,

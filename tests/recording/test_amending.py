@@ -13,7 +13,7 @@ from recovery_evidence.recording import (
     manual,
     require_attempt,
 )
-from recovery_evidence.recording._recorder import Recorder
+from recovery_evidence.recording._storage.recorder import Recorder
 from tests.support.journals import (
     COMPLETED,
     QUARANTINED,

@@ -18,12 +18,12 @@ from recovery_evidence.recording import (
     MemoryJournal,
     SqliteJournal,
     StateConflictError,
-    _recorder,
     _threads,
     current_attempt,
     manual,
 )
-from recovery_evidence.recording._stores.sqlite import file as sqlite_file
+from recovery_evidence.recording._storage import recorder
+from recovery_evidence.recording._storage.sqlite import file as sqlite_file
 from tests.support import CLEAN, LEAKY, python
 from tests.support.forks import finish, start
 from tests.support.journals import COMPLETED, QUARANTINED, READY, events, leaking
@@ -247,8 +247,8 @@ def test_an_async_exit_without_an_entry_is_refused(operation):
 
 
 def test_retry_if_reads_the_journal_for_an_attempt_that_it_no_longer_remembers(path, monkeypatch):
-    monkeypatch.setattr(_recorder, "MAX_FOLLOWED_ATTEMPTS", 1)
-    monkeypatch.setattr(_recorder, "_followed", collections.OrderedDict())
+    monkeypatch.setattr(recorder, "MAX_FOLLOWED_ATTEMPTS", 1)
+    monkeypatch.setattr(recorder, "_followed", collections.OrderedDict())
     journal, other = SqliteJournal(path), SqliteJournal(path.with_name("other.db"))
 
     async def fail_in(name):
@@ -259,7 +259,7 @@ def test_retry_if_reads_the_journal_for_an_attempt_that_it_no_longer_remembers(p
 
     async def main():
         errors = [await fail_in(name) for name in "ab"]
-        assert len(_recorder._followed) == 1
+        assert len(recorder._followed) == 1
         assert [journal.retry_if()(error) for error in errors] == [True, True]
         assert [other.retry_if()(error) for error in errors] == [False, False]
 

@@ -19,8 +19,8 @@ from recovery_evidence.recording import (
     current_attempt,
     manual,
 )
-from recovery_evidence.recording._for_adapters import set_category
-from recovery_evidence.recording._live import findings
+from recovery_evidence.recording._attempt import findings
+from recovery_evidence.recording._internal import set_category
 from tests.support import BEFORE, CLEAN, LEAKY, MAYBE, make_evidence
 from tests.support.journals import (
     COMPLETED,

@@ -16,7 +16,7 @@ from recovery_evidence.recording import (
     _threads,
     manual,
 )
-from recovery_evidence.recording._live.turns import Turns
+from recovery_evidence.recording._attempt.turns import Turns
 from tests.support.journals import COMPLETED, READY, events, succeed
 from tests.support.postgres import new_schema
 

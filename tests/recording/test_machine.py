@@ -4,7 +4,7 @@ import pytest
 from attrs import evolve
 
 from recovery_evidence import Cause, InterruptionKind, TerminalCategory
-from recovery_evidence._bounds import MAX_ATTEMPTS, MAX_VOIDED_OWNERS
+from recovery_evidence._util.bounds import MAX_ATTEMPTS, MAX_VOIDED_OWNERS
 from recovery_evidence.recording import (
     AlreadyCompletedError,
     AttemptRefusedError,

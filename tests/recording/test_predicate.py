@@ -7,8 +7,8 @@ import attrs
 import pytest
 
 from recovery_evidence.recording import MemoryJournal, WithdrawnError, manual
+from recovery_evidence.recording._attempt import exceptions
 from recovery_evidence.recording._core import machine
-from recovery_evidence.recording._live import raised
 from tests.support.journals import READY, Worker, events, fail, resolve
 
 
@@ -91,7 +91,7 @@ def test_the_error_of_a_retry_if_hook_is_raised_chained_and_is_stored(
     with pytest.raises(raised) as caught:
         journal.retry_if(hook)(error)
     assert caught.value.__cause__ is error
-    assert [cause.name for cause in operation.evidence.causes] == ["OSError", raised.__name__]
+    assert [cause.name for cause in operation.evidence.causes] == ["OSError", exceptions.__name__]
     note = operation.history[0].notes[-1]
     assert (note.event, note.evidence) == ("hook_failed", operation.evidence)
 
@@ -140,7 +140,7 @@ def test_an_error_that_ends_a_block_twice_over_names_its_attempt_once(operation,
     monkeypatch.setattr(machine, "end", cut_short)
     with pytest.raises(KeyError):
         fail(operation, marked=False, error=error)
-    assert (operation.state, len(raised.links(error))) == (READY, 1)
+    assert (operation.state, len(exceptions.links(error))) == (READY, 1)
 
 
 def test_a_hook_that_raises_the_error_again_is_not_its_own_cause(journal, operation):

@@ -20,7 +20,7 @@ from recovery_evidence.recording import (
     StateConflictError,
     manual,
 )
-from recovery_evidence.recording._stores.sqlite import file as sqlite_file
+from recovery_evidence.recording._storage.sqlite import file as sqlite_file
 from tests.support import CLEAN, GOLDEN, MAYBE, command, make_evidence, python
 from tests.support.journals import (
     COMPLETED,

@@ -5,7 +5,7 @@ import dataclasses
 import pytest
 
 from recovery_evidence.recording import OperationState, SqliteJournal
-from recovery_evidence.recording._stores.sqlite import store
+from recovery_evidence.recording._storage.sqlite import store
 
 
 @dataclasses.dataclass(frozen=True)

@@ -7,11 +7,11 @@ import pytest
 from attrs import evolve
 
 from recovery_evidence import AttemptId, Cause, TerminalCategory, intent_digest
-from recovery_evidence._bounds import MAX_BATCH_BYTES
+from recovery_evidence._util.bounds import MAX_BATCH_BYTES
 from recovery_evidence.recording import JournalError, manual
 from recovery_evidence.recording._core.machine import MAYBE_LOST, NEW
 from recovery_evidence.recording._core.model import Claim, Event, Hold, Receipt, Record, Stored
-from recovery_evidence.recording._stores.protocol import OPEN_MODES, Mode
+from recovery_evidence.recording._storage.protocol import OPEN_MODES, Mode
 from tests.support import LEAKY, MAYBE, make_evidence
 from tests.support.journals import COMPLETED, QUARANTINED, RUNNING, WITHDRAWN, succeed
 

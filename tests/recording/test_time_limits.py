@@ -21,8 +21,8 @@ from dramatiq.middleware import TimeLimitExceeded
 
 from recovery_evidence.recording import Gate, SqliteJournal, current_attempt, manual
 from recovery_evidence.recording._core import machine
-from recovery_evidence.recording._stores.sqlite import file as sqlite_file
-from recovery_evidence.recording._stores.sqlite import store as sqlite_store
+from recovery_evidence.recording._storage.sqlite import file as sqlite_file
+from recovery_evidence.recording._storage.sqlite import store as sqlite_store
 from tests.support.forks import finish, start
 from tests.support.interrupts import SWALLOWED, raise_at_point
 from tests.support.journals import COMPLETED, QUARANTINED, READY, RUNNING, fail, recover, succeed

@@ -13,7 +13,7 @@ from recovery_evidence.recording import (
 from recovery_evidence.recording._core import machine, syncing
 from recovery_evidence.recording._core.model import Claim, Ending, Receipt, Stored
 from recovery_evidence.recording._reconcile import Question
-from recovery_evidence.recording._stores import rows
+from recovery_evidence.recording._storage import rows
 from tests.support import CLEAN, LEAKY
 
 NAME = "op"

@@ -58,8 +58,6 @@ def back_off(seconds):
         yield
 
 
-
-
 class Sdk(ExitStack):
     """`connect` makes the client, and `send` makes one call that acts."""
 

@@ -2,7 +2,7 @@ import warnings
 
 import pytest
 
-from recovery_evidence import _bounds
+from recovery_evidence._util import bounds
 from tests.support.checks import timeout_for_each_case
 
 
@@ -15,5 +15,5 @@ def timeout():
 @pytest.fixture
 def short_silence(monkeypatch):
     """For clients with a long timeout, which then outwait the silence at once."""
-    monkeypatch.setattr(_bounds, "MAX_SILENCE_SECONDS", 0.02)
+    monkeypatch.setattr(bounds, "MAX_SILENCE_SECONDS", 0.02)
     warnings.filterwarnings("ignore", "check_http: the client outwaited")

@@ -19,7 +19,7 @@ from time import sleep
 
 import pytest
 
-from recovery_evidence import _bounds
+from recovery_evidence._util import bounds
 from recovery_evidence.testing import check_http
 from tests.support import is_alive, wait_until
 from tests.support.checks import failed_cases, failure_of, on_one_line, post, send, twice
@@ -29,7 +29,7 @@ with_and_without_crashes = pytest.mark.parametrize("crashes", [False, True])
 
 @pytest.fixture
 def short_calls(monkeypatch):
-    monkeypatch.setattr(_bounds, "MAX_RUN_SECONDS", 0.2)
+    monkeypatch.setattr(bounds, "MAX_RUN_SECONDS", 0.2)
 
 
 def sleeps(service):
@@ -82,7 +82,7 @@ def test_a_run_that_spins_outside_the_main_thread_fails_the_check():
 @pytest.mark.large
 @with_and_without_crashes
 def test_a_run_that_sends_for_ever_fails_the_check_with_a_short_history(crashes, monkeypatch):
-    monkeypatch.setattr(_bounds, "MAX_CASE_REQUESTS", 50)
+    monkeypatch.setattr(bounds, "MAX_CASE_REQUESTS", 50)
 
     def run(service):
         for number in range(10**9):
@@ -164,7 +164,7 @@ def test_a_request_that_the_server_cannot_take_fails_the_check_unquoted(data, re
 
 
 def test_a_fake_that_hangs_fails_the_check(monkeypatch):
-    monkeypatch.setattr(_bounds, "MAX_PROVIDER_SECONDS", 0.1)
+    monkeypatch.setattr(bounds, "MAX_PROVIDER_SECONDS", 0.1)
     release = threading.Event()
     text = failure_of(check_http, lambda s: post(s, timeout=0.1), lambda request: release.wait())
     release.set()

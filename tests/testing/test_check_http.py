@@ -14,7 +14,7 @@ from contextlib import closing, suppress
 import attrs
 import pytest
 
-from recovery_evidence import _bounds
+from recovery_evidence._util import bounds
 from recovery_evidence.recording import MemoryJournal
 from recovery_evidence.testing import Report, check_http
 from tests.support import python
@@ -169,7 +169,7 @@ def test_a_timeout_that_cannot_be_made_to_fire_fails_the_check(monkeypatch):
             select.select([client.sock], [], [], 60)
             client.getresponse().close()
 
-    monkeypatch.setattr(_bounds, "MAX_SILENCE_SECONDS", 0.05)
+    monkeypatch.setattr(bounds, "MAX_SILENCE_SECONDS", 0.05)
     text = failure_of(check_http, run, only=SILENCE)
     assert "after a timeout went untried" in on_one_line(text)
     assert failed_cases(text) == {SILENCE}
@@ -214,7 +214,7 @@ def test_a_retry_that_a_task_sends_after_run_has_raised_is_a_duplicate(crashes):
 
 
 def test_a_task_that_never_ends_holds_up_a_failed_call_only_for_a_while(monkeypatch):
-    monkeypatch.setattr(_bounds, "MAX_LEFTOVER_SECONDS", 0.01)
+    monkeypatch.setattr(bounds, "MAX_LEFTOVER_SECONDS", 0.01)
 
     async def run(service):
         tasks.append(asyncio.create_task(asyncio.Event().wait()))

@@ -12,7 +12,7 @@ import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-from recovery_evidence import _bounds
+from recovery_evidence._util import bounds
 from recovery_evidence.adapters import watched_clients
 from recovery_evidence.recording import SqliteJournal, manual
 from recovery_evidence.testing import check_tcp
@@ -147,8 +147,8 @@ def test_check_tcp_shows_a_turn_that_was_sent_again_on_the_same_connection(shop)
 
 
 def test_check_tcp_says_so_when_the_server_does_not_read_a_turn(monkeypatch):
-    monkeypatch.setattr(_bounds, "MAX_PROVIDER_SECONDS", 0.5)
-    monkeypatch.setattr(_bounds, "MAX_SILENCE_SECONDS", 0.05)
+    monkeypatch.setattr(bounds, "MAX_PROVIDER_SECONDS", 0.5)
+    monkeypatch.setattr(bounds, "MAX_SILENCE_SECONDS", 0.05)
 
     def run(service):
         with socket.create_connection(service.address, 20) as connection:
@@ -179,7 +179,7 @@ def test_check_tcp_tells_a_client_that_has_no_timeout(shop):
 
 
 def test_check_tcp_stops_a_turn_that_is_too_large(shop, monkeypatch):
-    monkeypatch.setattr(_bounds, "MAX_BODY_BYTES", 10)
+    monkeypatch.setattr(bounds, "MAX_BODY_BYTES", 10)
     text = failure_of(check_tcp, order, shop.address, commits=shop.orders.count)
     assert "more than 10 bytes in one turn" in text
 
@@ -298,7 +298,7 @@ def test_check_tcp_fails_a_mail_that_is_marked_late(check_mail, fault):
 
 @pytest.fixture
 def check_insert(postgres, monkeypatch):
-    monkeypatch.setattr(_bounds, "MAX_SILENCE_SECONDS", 0.2)
+    monkeypatch.setattr(bounds, "MAX_SILENCE_SECONDS", 0.2)
     table = new_schema()
     postgres.sql(f"CREATE TABLE {table} (name text)")
 

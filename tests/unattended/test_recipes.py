@@ -6,7 +6,7 @@ from datetime import date
 import httpx
 import pytest
 
-from recovery_evidence import _bounds
+from recovery_evidence._util import bounds
 from recovery_evidence.adapters import watched_clients
 from recovery_evidence.adapters.httpx import watch
 from recovery_evidence.recording import Found, IntentMismatchError, MemoryJournal, require_attempt
@@ -23,7 +23,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:check_http. the client outwaited
 def own_folder_and_short_silences(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr(_bounds, "MAX_SILENCE_SECONDS", 0.05)
+    monkeypatch.setattr(bounds, "MAX_SILENCE_SECONDS", 0.05)
 
 
 @pytest.fixture

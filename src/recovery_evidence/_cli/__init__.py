@@ -5,8 +5,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from ._output import EXIT_BAD_INPUT, complain
-from ._passwords import hide_passwords_of
+from ._output import EXIT_BAD_INPUT, complain, hide_passwords_of
 
 __all__ = ["main"]
 

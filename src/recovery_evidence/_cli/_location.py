@@ -5,8 +5,8 @@ import os
 import shlex
 from typing import Any
 
-from ..recording._opening import DEFAULT_SCHEMA, is_url
-from ._passwords import JOURNAL_SETTING, without_password
+from ..recording._internal import DEFAULT_SCHEMA, is_url
+from ._output import JOURNAL_SETTING, without_password
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -13,7 +13,8 @@ from ..recording import (
     StateConflictError,
     open_journal,
 )
-from ..recording._for_command import (
+from ..recording._internal import (
+    DurableJournal,
     Look,
     awaits_release,
     look,
@@ -22,7 +23,6 @@ from ..recording._for_command import (
     why_closed,
     withdraw_at,
 )
-from ..recording._journal import DurableJournal
 from . import _location, _show
 from ._output import EXIT_HELD, EXIT_OK, complain, say, say_json
 from ._status import UNRELEASED

@@ -13,8 +13,7 @@ from typing_extensions import override
 from .. import InterruptionKind
 from ..recording import OperationState
 from . import _decide, _location, _operator, _status
-from ._output import SECONDS_IN, printable
-from ._passwords import masked
+from ._output import SECONDS_IN, masked, printable
 from ._show import FACT_FLAGS
 
 _EXIT_STATUS = "Exit status: {}, 2 for bad input or a journal that cannot be used."

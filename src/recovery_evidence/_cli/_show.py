@@ -11,10 +11,10 @@ from functools import partial
 import attrs
 
 from .. import Cause, QuarantineReason, explain, wire
-from .._bounds import MAX_TEXT_CHARS
 from .._capture import callers_frame
+from .._util.bounds import MAX_TEXT_CHARS
 from ..recording import AttemptRecord, OperationState, Snapshot
-from ..recording._for_command import Look
+from ..recording._internal import Look
 from ._location import command_line
 from ._output import inert, say, say_json
 

@@ -5,7 +5,7 @@ import math
 from collections import Counter
 
 from ..recording import Journal, OperationState
-from ..recording._for_command import Look, awaits_release, looks, why_closed
+from ..recording._internal import Look, awaits_release, looks, why_closed
 from . import _show
 from ._location import command_line
 from ._output import EXIT_HELD, EXIT_OK, SECONDS_IN, inert, say, say_json

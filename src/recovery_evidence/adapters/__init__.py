@@ -5,8 +5,8 @@ Every attempt sees the HTTP requests and the mails that it sends, whoever made t
 about single requests. A library's `watch` holds such promises for one client.
 """
 
-from .._public import publish
-from ..recording._for_adapters import Request, Response
+from .._util.public import publish
+from ..recording._internal import Request, Response
 from ._http import HttpWatcher, http_rules, watched_clients
 
 __all__ = ["HttpWatcher", "Request", "Response", "http_rules", "watched_clients"]

@@ -9,7 +9,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from .. import InterruptionEvidence
-from .._bounds import MAX_ATTEMPTS
+from .._util.bounds import MAX_ATTEMPTS
 from ..recording import (
     AlreadyCompletedError,
     AttemptInProgressError,
@@ -21,7 +21,7 @@ from ..recording import (
     QuarantinedError,
     WithdrawnError,
 )
-from ..recording._for_engines import Aftermath, Reading, aftermaths, as_hook, read
+from ..recording._internal import Aftermath, Reading, aftermaths, as_hook, read
 
 On = type[BaseException] | tuple[type[BaseException], ...] | Callable[[Exception], bool]
 

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 from typing_extensions import override
 
 from ..recording import Attempt, Watcher, current_attempt
-from ..recording._for_adapters import (
+from ..recording._internal import (
     Request,
     Response,
     Rules,

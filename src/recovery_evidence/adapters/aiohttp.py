@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from .._extras import needs_extra
-from ..recording._for_adapters import Rules
+from .._util.extras import needs_extra
+from ..recording._internal import Rules
 from ._http import HttpWatcher, watch_client, wrong_client
 
 with needs_extra("aiohttp"):

@@ -3,8 +3,8 @@
 import inspect
 from collections.abc import Callable
 
-from .._extras import needs_extra
-from ..recording._for_adapters import Rules
+from .._util.extras import needs_extra
+from ..recording._internal import Rules
 from ._http import HttpWatcher, watch_client, wrong_client
 
 with needs_extra("botocore"):

@@ -5,7 +5,8 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any, NoReturn
 
-from .._extras import needs_extra
+from .._util.bounds import MAX_COUNTDOWN_SECONDS, MAX_WAITS
+from .._util.extras import needs_extra
 from ..recording import Journal
 from ._engines import Judge, Move, On, Ruling
 
@@ -16,9 +17,6 @@ with needs_extra("celery"):
 
 __all__ = ["task_class"]
 
-# Half of 30 s, the default visibility timeout of an SQS queue that Celery did not create itself.
-MAX_COUNTDOWN_SECONDS = 15.0
-MAX_WAITS = 400  # of one task for the journal, which makes about 100 minutes
 
 _WAITS = "recovery_evidence_waits"  # a message header that counts how often the task was put off
 _FINAL = "_recovery_evidence_final"  # the request's attribute for an error that must not be retried

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, overload
 
-from .._extras import needs_extra
-from ..recording._for_adapters import Hook, Rules, library_of
+from .._util.extras import needs_extra
+from ..recording._internal import Hook, Rules, library_of
 from ._http import HttpWatcher, watch_client, wrong_client
 
 if TYPE_CHECKING:

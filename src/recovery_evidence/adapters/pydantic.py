@@ -21,7 +21,7 @@ import attrs
 
 from .. import InterruptionEvidence, wire
 from .. import Outcome as _Outcome
-from .._extras import needs_extra
+from .._util.extras import needs_extra
 
 with needs_extra("pydantic"):
     from pydantic_core import CoreSchema, PydanticCustomError, core_schema

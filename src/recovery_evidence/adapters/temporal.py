@@ -9,10 +9,10 @@ from typing import Any
 from typing_extensions import override
 
 from .. import wire
-from .._bounds import MAX_REDELIVERY_PAUSE_SECONDS
-from .._extras import needs_extra
+from .._util.bounds import MAX_REDELIVERY_PAUSE_SECONDS
+from .._util.extras import needs_extra
 from ..recording import Journal, JournalError
-from ..recording._for_engines import off_the_loop
+from ..recording._internal import off_the_loop
 from ._engines import Judge, Move, On, Ruling, concerns_a_journal
 
 with needs_extra("temporal"):

@@ -3,7 +3,8 @@
 import sys
 
 from .. import Interrupted
-from .._public import publish
+from .._util.public import publish
+from ._attempt.attempt import Attempt, Mark, Watcher, current_attempt, manual, require_attempt
 from ._core.model import OperationState
 from ._deferred import DeferredJournal
 from ._errors import (
@@ -18,11 +19,9 @@ from ._errors import (
     StateConflictError,
     WithdrawnError,
 )
+from ._gate import Gate
 from ._history import AttemptRecord, Note
-from ._journal import Journal, MemoryJournal, SqliteJournal
-from ._live.attempt import Attempt, Mark, Watcher, current_attempt, manual, require_attempt
-from ._live.gate import Gate
-from ._opening import PostgresJournal, open_journal
+from ._journal import Journal, MemoryJournal, PostgresJournal, SqliteJournal, open_journal
 from ._operation import Operation
 from ._snapshot import Found, Snapshot
 
@@ -61,5 +60,5 @@ __all__ = [
 
 publish(globals())
 
-# Queues may hold pickled values of release 0.1, which name these two modules.
-sys.modules[f"{__name__}._model"] = sys.modules[f"{__name__}._attempt"] = sys.modules[__name__]
+# Queues may hold pickled values of release 0.1, which name this module.
+sys.modules[f"{__name__}._model"] = sys.modules[__name__]

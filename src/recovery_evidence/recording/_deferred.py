@@ -9,15 +9,15 @@ from typing import Any, Generic, TypeVar, final
 
 from typing_extensions import override
 
-from .._bounds import MAX_OPENING_WAIT_SECONDS
-from .._checks import wrong_type
-from .._locking import locked_within
+from .._util.bounds import MAX_OPENING_WAIT_SECONDS
+from .._util.checks import wrong_type
+from .._util.locking import locked_within
 from . import _process, _threads
+from ._attempt.exceptions import asks_to_stop
 from ._context import call_outside_attempts
 from ._errors import JournalError
 from ._journal import DurableJournal, Journal
-from ._live.raised import asks_to_stop
-from ._recorder import Recorder
+from ._storage.recorder import Recorder
 
 _J = TypeVar("_J", bound=Journal)
 

@@ -6,18 +6,18 @@ from functools import partial
 from typing import final
 
 from .. import CleanupFacts, InterruptionEvidence, InterruptionKind
-from .._bounds import MAX_ATTEMPTS, MAX_NAME_CHARS, MAX_RECEIPT_CHARS, MAX_TEXT_CHARS
-from .._checks import check_int, check_text, check_type
+from .._util.bounds import MAX_ATTEMPTS, MAX_NAME_CHARS, MAX_RECEIPT_CHARS, MAX_TEXT_CHARS
+from .._util.checks import check_int, check_text, check_type
+from ._attempt.attempt import Watcher
+from ._attempt.plan import Plan, check_watchers, lease_seconds
 from ._core import machine
 from ._core.model import OperationState, Receipt, Record, Step, Stored
 from ._errors import StateConflictError
+from ._gate import Gate
 from ._history import AttemptRecord, history
-from ._live.attempt import Watcher
-from ._live.gate import Gate
-from ._live.plan import Plan, check_watchers, lease_seconds
 from ._reconcile import Question, check_hooks, reconcile
-from ._recorder import Source
 from ._snapshot import Found, Snapshot, snapshot_of
+from ._storage.recorder import Source
 from ._threads import run_blocking
 
 

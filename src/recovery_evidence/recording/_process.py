@@ -6,7 +6,7 @@ import threading
 import weakref
 from typing import Protocol
 
-from .._locking import locked
+from .._util.locking import locked
 
 
 class _ForkAware(Protocol):

@@ -6,14 +6,14 @@ from contextlib import closing
 from functools import partial
 from typing import Any, NamedTuple
 
-from .._checks import wrong_type
+from .._util.checks import wrong_type
 from . import _threads
+from ._attempt.exceptions import asks_to_stop
 from ._context import Lookup
 from ._core import machine
 from ._core.model import Hold, OperationState, Receipt, Record, Step, Stored
-from ._live.raised import asks_to_stop
-from ._recorder import Recorder, logger
 from ._snapshot import Found, Snapshot, snapshot_of
+from ._storage.recorder import Recorder, logger
 
 Hook = Callable[[Snapshot], Any]
 

@@ -16,7 +16,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import nullcontext, suppress
 from typing import Any, TypeVar
 
-from .._bounds import MAX_LOCK_WAIT_SECONDS
+from .._util.bounds import MAX_LOCK_WAIT_SECONDS
 from . import _process
 from ._context import call_outside_attempts
 from ._errors import JournalError

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from .. import Interrupted
-from .._public import publish
+from .._util.public import publish
 from ._decision import check_decision
 from ._states import all_states
 from ._strategies import attempt_ids, causes, cleanup_facts, evidence, outcomes

@@ -9,7 +9,7 @@ from typing import Any
 
 from typing_extensions import override
 
-from ..recording._for_testing import Worker, journal_warnings_hidden, noting_steps
+from ..recording._internal import Worker, journal_warnings_hidden, noting_steps
 from ._calling import Caller
 from ._search import Case, search
 

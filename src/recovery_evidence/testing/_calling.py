@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import attrs
 
-from ..recording._threads import on_event_loop
+from ..recording._internal import on_event_loop
 
 _T = TypeVar("_T")
 

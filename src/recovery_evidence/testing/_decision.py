@@ -8,8 +8,8 @@ from itertools import cycle, product
 import attrs
 
 from .. import AttemptId, Cause, InterruptionEvidence, RetryDisposition, decide, intent_digest, wire
-from .._bounds import MAX_ATTEMPTS, MAX_CAUSES
-from .._checks import check_type, wrong_type
+from .._util.bounds import MAX_ATTEMPTS, MAX_CAUSES
+from .._util.checks import check_type, wrong_type
 from ._states import all_states
 
 _Question = tuple[InterruptionEvidence, AttemptId | None]  # evidence, and the expected attempt

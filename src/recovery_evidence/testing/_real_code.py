@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from .._checks import check_int, check_type, wrong_type
+from .._util.checks import check_int, check_type, wrong_type
 from ._sockets.engine import run_check
 from ._sockets.http.provider import make_provider
 from ._sockets.listener import check_loopback

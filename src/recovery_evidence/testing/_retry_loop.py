@@ -9,7 +9,7 @@ import attrs
 from typing_extensions import override
 
 from .. import AttemptId, Interrupted, InterruptionEvidence, RetryDisposition, decide, explain
-from .._checks import wrong_type
+from .._util.checks import wrong_type
 from ._calling import Caller, Ending
 from ._search import Case, search
 from ._states import all_states, states_with

@@ -4,8 +4,8 @@ import random
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
-from .._bounds import MAX_CALLS_PER_CASE, MAX_CASES, MAX_SEED
-from .._checks import check_int, check_type, wrong_type
+from .._util.bounds import MAX_CALLS_PER_CASE, MAX_CASES, MAX_SEED
+from .._util.checks import check_int, check_type, wrong_type
 from ._calling import Caller, Ending
 
 _F = TypeVar("_F")

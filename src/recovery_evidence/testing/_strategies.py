@@ -15,9 +15,15 @@ from .. import (
     TerminalCategory,
     intent_digest,
 )
-from .._bounds import MAX_ATTEMPTS, MAX_CAUSES, MAX_NAME_CHARS, MAX_STACK_FRAMES, MAX_TEXT_CHARS
-from .._checks import check_type
-from .._extras import needs_extra
+from .._util.bounds import (
+    MAX_ATTEMPTS,
+    MAX_CAUSES,
+    MAX_NAME_CHARS,
+    MAX_STACK_FRAMES,
+    MAX_TEXT_CHARS,
+)
+from .._util.checks import check_type
+from .._util.extras import needs_extra
 from ._states import states_with
 
 with needs_extra("testing"):

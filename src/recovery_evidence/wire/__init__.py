@@ -5,7 +5,7 @@ repeated key, or with a value of the wrong type, is refused and never guessed at
 `data` folder has a JSON schema, and test vectors for other languages.
 """
 
-from .._public import publish
+from .._util.public import publish
 from ._codec import configure_converter, from_dict, outcome_from_dict, to_dict
 from ._errors import WireError
 from ._stream import read

@@ -23,8 +23,8 @@ from .. import (
     Outcome,
     TerminalCategory,
 )
-from .._bounds import MAX_CAUSES, MAX_STACK_FRAMES
-from .._checks import wrong_type
+from .._util.bounds import MAX_CAUSES, MAX_STACK_FRAMES
+from .._util.checks import wrong_type
 from ._errors import WireError, flatten, key_path, quote
 
 _T = TypeVar("_T")

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from typing import Protocol
 
 from .. import InterruptionEvidence
-from .._bounds import MAX_ARRAY_BYTES, MAX_RECORD_BYTES
-from .._checks import wrong_type
+from .._util.bounds import MAX_ARRAY_BYTES, MAX_RECORD_BYTES
+from .._util.checks import wrong_type
 from ._codec import from_dict
 from ._errors import WireError
 from ._text import BLANK, convert, parse, skip_blanks, undecodable, unparsable

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from .. import InterruptionEvidence, Outcome
-from .._bounds import MAX_RECORD_BYTES
-from .._checks import wrong_type
+from .._util.bounds import MAX_RECORD_BYTES
+from .._util.checks import wrong_type
 from ._codec import RepeatedKey, from_dict, outcome_from_dict, to_dict
 from ._errors import WireError, join
 

@@ -14,14 +14,18 @@ from playwright.async_api import Error
 from playwright.async_api import TimeoutError as PlaywrightTimeoutError
 
 from ... import CleanupFacts, InterruptionKind
-from ..._bounds import MAX_CLEANUP_SECONDS, MAX_NEW_CONTEXT_SECONDS, MAX_RELAY_STOP_SECONDS
+from ..._util.bounds import MAX_CLEANUP_SECONDS, MAX_NEW_CONTEXT_SECONDS, MAX_RELAY_STOP_SECONDS
 from ...recording import Attempt
-from ...recording._for_adapters import attempts_around, note_unmarked_effect, refuse_lease
-from ...recording._for_browser import READ_METHODS, has_standing_mark
+from ...recording._internal import (
+    READ_METHODS,
+    attempts_around,
+    has_standing_mark,
+    note_unmarked_effect,
+    refuse_lease,
+)
 from . import _processes, _tasks
-from ._lease import LeaseGuard
+from ._other_contexts import LeaseGuard, Strays
 from ._relay import PROBE_URL, Clients, Relay
-from ._strays import Strays
 
 _PAGE_PATIENCE_SECONDS = 0.5  # a page may be busy for good, and only the kind is at stake
 

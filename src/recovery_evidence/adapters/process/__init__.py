@@ -4,7 +4,7 @@ The parent calls `run` or `kill_at_each_point`. A child that is written in Pytho
 `effect`, `done` and `failed`. Those four do nothing when the child is run in any other way.
 """
 
-from ..._public import publish
+from ..._util.public import publish
 from ._run import KillPointNotReachedError, Result, kill_at_each_point, run
 from ._speaker import done, effect, failed, point
 

@@ -16,7 +16,7 @@ from typing import Any
 
 import attrs
 
-from ..._bounds import MAX_CLEANUP_SECONDS, MAX_OUTPUT_BYTES, MAX_SUPERVISOR_START_SECONDS
+from ..._util.bounds import MAX_CLEANUP_SECONDS, MAX_OUTPUT_BYTES, MAX_SUPERVISOR_START_SECONDS
 from ._protocol import FD_VARIABLE, INODE_VARIABLE, REPLY
 
 _SUPERVISOR = files(__package__) / "_supervisor.py"

@@ -12,7 +12,7 @@ from ... import (
     Outcome,
     classify,
 )
-from ..._bounds import MAX_POINTS
+from ..._util.bounds import MAX_POINTS
 from ...recording import Attempt, AttemptSealedError, JournalError
 from ._child import Child, Launch
 from ._protocol import Message, ProtocolError, Reader

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ..._bounds import MAX_LINE_BYTES, MAX_NAME_CHARS
+from ..._util.bounds import MAX_LINE_BYTES, MAX_NAME_CHARS
 
 FD_VARIABLE = "RECOVERY_EVIDENCE_FD"
 INODE_VARIABLE = "RECOVERY_EVIDENCE_INODE"  # in case the number is reused for another socket

@@ -10,7 +10,7 @@ import attrs
 
 from ... import Outcome, TerminalCategory
 from ...recording import Interrupted, MemoryJournal, Operation, manual
-from ...recording._for_adapters import refuse_lease, set_category
+from ...recording._internal import refuse_lease, set_category
 from ._child import Launch
 from ._observer import Observer
 from ._protocol import check_name

@@ -25,7 +25,7 @@ from ... import (
     RetryDisposition,
     decide,
 )
-from ..._bounds import MAX_ATTEMPTS, MAX_CAUSES, MAX_VOIDED_OWNERS
+from ..._util.bounds import MAX_ATTEMPTS, MAX_CAUSES, MAX_VOIDED_OWNERS
 from .._errors import (
     AlreadyCompletedError,
     AttemptInProgressError,
@@ -36,8 +36,19 @@ from .._errors import (
     StateConflictError,
     WithdrawnError,
 )
-from .facts import NO_FACTS, UNFINALIZED, intersect
-from .model import Claim, Ending, Event, Hold, OperationState, Receipt, Record, Step
+from .model import (
+    NO_FACTS,
+    UNFINALIZED,
+    Claim,
+    Ending,
+    Event,
+    Hold,
+    OperationState,
+    Receipt,
+    Record,
+    Step,
+    intersect,
+)
 
 _NOTHING_KNOWN = InterruptionEvidence(
     kind=InterruptionKind.UNKNOWN,

@@ -6,17 +6,17 @@ from types import EllipsisType, NoneType
 from typing import Any, NamedTuple
 
 from ... import Cause
+from .._attempt import exceptions
+from .._attempt.attempt import Attempt, Watcher, owner_of
+from .._attempt.owner import Owner
+from .._attempt.plan import Plan, check_identity
 from .._core import machine
 from .._core.model import OperationState, Receipt, Record
 from .._errors import AlreadyCompletedError, JournalError, QuarantinedError
-from .._live import raised
-from .._live.attempt import Attempt, Watcher, owner_of
-from .._live.gate import Gate, latest_owner
-from .._live.owner import Owner
-from .._live.plan import Plan, check_identity
+from .._gate import Gate, latest_owner
 from .._reconcile import Question, Reconciled, find_result, reconcile
-from .._recorder import Recorder, Source, logger
 from .._snapshot import Found
+from .._storage.recorder import Recorder, Source, logger
 from . import shared_names, unfinished
 from .converter import Converter
 from .misfits import ExplainedMisfitError, is_misfit, unwrapped
@@ -120,7 +120,7 @@ class OnceCall:
         """
         owner = latest_owner(self.gate)
         if owner is not None and owner.was_claimed:
-            if not raised.asks_to_stop(error):
+            if not exceptions.asks_to_stop(error):
                 await self._after_own_failure(owner, error, blocking)
         elif isinstance(error, AlreadyCompletedError):
             await self._replay(error._stored_receipt, error, blocking)
@@ -151,7 +151,7 @@ class OnceCall:
         elif not owner.was_overruled:  # the attempt ended as it stood, and no `void` came between
             return
         if record.state is OperationState.READY:
-            raised.note_freed(error)
+            exceptions.note_freed(error)
         elif record.state is OperationState.COMPLETED and self._is_mine(record) and not self.answer:
             await self._replay(record.receipt, error, blocking)
 
@@ -172,7 +172,7 @@ class OnceCall:
             stored = "No result is stored"
             if receipt is not None:
                 stored = "What is stored does not fit the function's return type"
-            raised.add_note(error, f"{stored}. {_HOW_TO_STORE}")
+            exceptions.add_note(error, f"{stored}. {_HOW_TO_STORE}")
 
     async def _reconcile(self, blocking: bool) -> Reconciled:
         result = await reconcile(self._recorder, self._question(), blocking)
@@ -205,11 +205,11 @@ class OnceCall:
 
     def _note_failure(self, error: Exception, failure: Exception) -> None:
         """The caller still gets `error`. Only `describe` may let the failure's text out."""
-        if raised.asks_to_stop(failure):
+        if exceptions.asks_to_stop(failure):
             raise failure
         problem = self._in_words(failure)
         logger.error("operation %r could not be reconciled: %s", self._name, problem)
-        raised.add_note(error, f"Reconciling failed too: {problem}")
+        exceptions.add_note(error, f"Reconciling failed too: {problem}")
 
     def _as_receipt(self, found: Any) -> Receipt | None:
         receipt, failure = self._dump(found)

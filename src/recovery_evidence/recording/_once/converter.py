@@ -20,7 +20,7 @@ import cattrs.preconf.json
 from typing_extensions import TypeAliasType
 
 from ... import wire
-from ..._checks import wrong_type
+from ..._util.checks import wrong_type
 from .comparison import is_same
 from .introspection import is_model, underlying_type
 from .misfits import ExplainedMisfitError, unless_it_misfits

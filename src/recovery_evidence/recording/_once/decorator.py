@@ -1,27 +1,72 @@
-"""The decorator that `Journal.once` gives: what it checks, and its two wrappers."""
+"""The decorator that `Journal.once` gives: its types, what it checks, and its two wrappers."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from functools import cache, lru_cache, partial, wraps
-from typing import Any
+from typing import Any, Generic, ParamSpec, Protocol, TypeAlias, TypeVar, overload
 
-from ..._bounds import MAX_CALL_SHAPES
-from ..._checks import wrong_type
-from .._live.plan import check_watchers
+from ..._util.bounds import MAX_CALL_SHAPES
+from ..._util.checks import wrong_type
+from .._attempt.plan import check_watchers
 from .._reconcile import check_hooks
-from .._recorder import Source
+from .._snapshot import Found
+from .._storage.recorder import Source
 from .._threads import run_blocking
 from .call import OnceCall, Options, Prepared
 from .converter import Converter
-from .hooks import checked_hook
 from .introspection import apparent_signature, is_async, label_of
+from .parameters import (
+    check_no_argument_is_added,
+    check_no_argument_is_kept,
+    checked_hook,
+    is_behind_wrapper,
+)
 from .results import ResultCodec
 from .shared_names import Identity, claim_template
 from .templates import Template
-from .wrappers import check_no_argument_is_added, check_no_argument_is_kept, is_behind_wrapper
 
 _Function = Callable[..., Any]
+
+
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
+_Find_co = TypeVar("_Find_co", covariant=True)
+_Void_co = TypeVar("_Void_co", covariant=True)
+
+_MayAwait: TypeAlias = Awaitable[_R] | _R
+
+
+class Decorator(Protocol):
+    def __call__(self, function: Callable[_P, _R], /) -> Callable[_P, _R]: ...
+
+
+class DecoratorWithHooks(Generic[_P, _Find_co, _Void_co]):
+    """A checker sees the hooks first. So this carries their parameters and their answers' types.
+
+    It takes only a function that fits them. No two overloads may match one function: mypy would
+    then give up on its signature.
+    """
+
+    def __init__(self, decorate: Callable[[Any], Any]) -> None:
+        self._decorate = decorate
+
+    @overload
+    def __call__(
+        self: "DecoratorWithHooks[_P, _MayAwait[Found[_R] | None], _MayAwait[bool]]",
+        function: Callable[_P, Coroutine[Any, Any, _R]],
+        /,
+    ) -> Callable[_P, Coroutine[Any, Any, _R]]: ...
+    @overload
+    def __call__(
+        self: "DecoratorWithHooks[_P, None, bool]", function: Callable[_P, _R], /
+    ) -> Callable[_P, _R]: ...
+    @overload
+    def __call__(
+        self: "DecoratorWithHooks[_P, Found[_R] | None, bool]", function: Callable[_P, _R], /
+    ) -> Callable[_P, _R]: ...
+    def __call__(self, function: Any, /) -> Any:
+        return self._decorate(function)
 
 
 def make_decorator(options: Options) -> _Function:

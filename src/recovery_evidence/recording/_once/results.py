@@ -9,8 +9,8 @@ from collections.abc import Callable
 from types import NoneType
 from typing import Any
 
-from ..._bounds import MAX_RECEIPT_CHARS
-from ..._checks import check_text, wrong_type
+from ..._util.bounds import MAX_RECEIPT_CHARS
+from ..._util.checks import check_text, wrong_type
 from .._core.model import Receipt
 from .comparison import is_same
 from .converter import Converter, default_converter

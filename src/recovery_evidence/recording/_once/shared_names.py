@@ -7,8 +7,8 @@ from collections import OrderedDict
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from ..._bounds import MAX_REMEMBERED_NAMES
-from .._recorder import Source
+from ..._util.bounds import MAX_REMEMBERED_NAMES
+from .._storage.recorder import Source
 
 _REMEDY = "give each a name of its own, or, if they do the same work, one `once(...)` object"
 

@@ -18,9 +18,9 @@ from typing import Any, NamedTuple
 from uuid import UUID
 
 from ... import intent_digest
-from ..._checks import wrong_type
-from .arguments import check_no_data_is_left_out
+from ..._util.checks import wrong_type
 from .introspection import is_variadic
+from .parameters import check_no_data_is_left_out
 
 _NAME_TYPES = "a str, an int, a UUID, a date or an Enum of those"
 _INTENT_TYPES = "a str, a number, a bool, None, a UUID, a date or an Enum of those"

@@ -13,7 +13,7 @@ from collections.abc import Collection, Iterator
 from urllib.parse import unquote, urlsplit
 
 from ... import Cause
-from ..._bounds import MAX_REMEMBERED_REQUESTS, MAX_REQUESTS_IN_DOUBT
+from ..._util.bounds import MAX_REMEMBERED_REQUESTS, MAX_REQUESTS_IN_DOUBT
 from .hop import Hop, Sender, next_moment
 from .request import Identity
 

@@ -19,9 +19,9 @@ from typing import Self
 from urllib.parse import unquote, urljoin
 
 from ... import Cause
+from .._attempt.attempt import standing_cover
 from .._context import in_lookup, innermost, is_unseen
 from .._errors import AttemptSealedError
-from .._live.attempt import standing_cover
 from .book import Book
 from .hop import Hop, Sender
 from .ledger import note_stray_write

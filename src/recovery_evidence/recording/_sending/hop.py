@@ -7,8 +7,8 @@ from threading import Thread
 import attrs
 
 from ... import Cause
-from ..._bounds import MAX_NAME_CHARS
-from .._live.attempt import Cover
+from ..._util.bounds import MAX_NAME_CHARS
+from .._attempt.attempt import Cover
 from .request import Identity
 
 _moments = itertools.count()

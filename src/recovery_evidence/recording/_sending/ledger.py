@@ -19,13 +19,12 @@ from typing import TypeVar, TypeVarTuple
 from weakref import WeakSet
 
 from ... import Cause
-from ..._locking import locked
+from ..._util.locking import locked
+from .._attempt.attempt import Attempt
+from .._attempt.owner import Owner
 from .._core import machine
-from .._core.facts import UNRECLAIMED
-from .._core.model import OperationState, Record
+from .._core.model import UNRECLAIMED, OperationState, Record
 from .._errors import JournalError, NotDoneError
-from .._live.attempt import Attempt
-from .._live.owner import Owner
 from .book import Book
 from .hop import Hop, Sender
 from .rules import Rules

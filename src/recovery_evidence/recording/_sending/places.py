@@ -4,8 +4,8 @@ import threading
 from contextvars import ContextVar
 from typing import NamedTuple
 
+from .._attempt.attempt import Attempt, innermost_attempt
 from .._context import Lookup, innermost, is_unseen
-from .._live.attempt import Attempt, innermost_attempt
 from .ledger import Ledger, ledger_of, note_stray_write
 from .request import READ_METHODS
 

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import attrs
 
-from ..._checks import check_type, wrong_type
+from ..._util.checks import check_type, wrong_type
 
 Hook = Callable[[Any], bool]
 HookName = Literal["harmless", "not_processed", "repeatable"]

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 # It gets the method that it stands in for, which is bound, then the object, and then the arguments.
 Handler = Callable[..., Any]
+Handlers = Mapping[str, Handler]
 
 # These answer in the server's place or pass a request on once, so they hide no resend.
 MOCKS = ("respx", "responses")
@@ -16,7 +17,7 @@ MOCKS = ("respx", "responses")
 
 class Library(NamedTuple):
     module: str
-    handlers: Mapping[str, Handler]
+    handlers: Handlers
     """By the path of each method in the module, such as `"Client.send"`."""
     is_timeout: Callable[[ModuleType, object], bool] | None = None
     """For the library's timeouts that are no `TimeoutError`."""

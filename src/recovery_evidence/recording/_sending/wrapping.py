@@ -14,7 +14,7 @@ from operator import attrgetter
 from types import ModuleType
 from typing import Any
 
-from .._recorder import logger
+from .._storage.recorder import logger
 from .libraries import (
     aiohttp,
     botocore,

@@ -8,11 +8,9 @@ from enum import Enum, auto
 
 import attrs
 
-from ... import _bounds
+from ..._util import bounds
 from .faults import Action, Script, Sequel
 from .listener import Link, Listener, Silence
-
-MAX_OUTAGE_FAILURES = 200  # that one outage causes, before `run` counts as never giving up
 
 # After a check has given up, its connections fail. Most code then ends by itself within this time.
 _GRACE_SECONDS = 1.0
@@ -111,14 +109,14 @@ class Case:
 
     def begin_call(self, listener: Listener, kill_worker: Callable[[], None]) -> None:
         self.listener, self.kill_worker = listener, kill_worker
-        self.deadline = time.monotonic() + _bounds.MAX_RUN_SECONDS
+        self.deadline = time.monotonic() + bounds.MAX_RUN_SECONDS
         listener.listen()
         self.on_call()
 
     def serve(self, link: Link) -> None:
         try:
-            if link.number > _bounds.MAX_CASE_REQUESTS:
-                self.halt(f"run did not stop within {_bounds.MAX_CASE_REQUESTS} connections.")
+            if link.number > bounds.MAX_CASE_REQUESTS:
+                self.halt(f"run did not stop within {bounds.MAX_CASE_REQUESTS} connections.")
             if not self.is_halted:
                 self.converse(link)
         except BaseException as error:  # from the caller's fake or hooks, such as `pytest.fail`
@@ -129,8 +127,8 @@ class Case:
 
     def count_request(self, noun: str) -> None:
         self.requests += 1
-        if self.requests > _bounds.MAX_CASE_REQUESTS:
-            self.halt(f"run did not stop within {_bounds.MAX_CASE_REQUESTS} {noun}.")
+        if self.requests > bounds.MAX_CASE_REQUESTS:
+            self.halt(f"run did not stop within {bounds.MAX_CASE_REQUESTS} {noun}.")
 
     def halt(self, reason: str) -> None:
         self.halt_reason = self.halt_reason or reason
@@ -144,7 +142,7 @@ class Case:
         if action is Action.KILL:
             self.kill_worker()
             # A browser outlives its worker by a moment, and would answer a reset with a resend.
-            link.wait_for_hang_up(_bounds.MAX_SILENCE_SECONDS)
+            link.wait_for_hang_up(bounds.MAX_SILENCE_SECONDS)
         link.reset()
 
     def note_outwaited(self, silence: Silence) -> None:

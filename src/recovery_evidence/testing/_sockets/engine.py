@@ -12,10 +12,9 @@ from typing import Generic, TypeVar
 
 import attrs
 
-from ... import _bounds
-from ..._checks import check_type, wrong_type
-from ...recording._for_testing import journal_warnings_hidden, noting_steps
-from ...recording._threads import on_event_loop
+from ..._util import bounds
+from ..._util.checks import check_type, wrong_type
+from ...recording._internal import journal_warnings_hidden, noting_steps, on_event_loop
 from . import laws, report
 from .case import Case, How
 from .faults import Action, Script
@@ -247,7 +246,7 @@ class _Engine(Generic[_C]):
 
     def _is_delivered_again(self, case: _C) -> bool:
         """A journal is there to judge the next call, so a missing mark shows only in that call."""
-        if len(case.endings) >= _bounds.MAX_CALLS_OF_RUN:
+        if len(case.endings) >= bounds.MAX_CALLS_OF_RUN:
             return False
         return case.returns < 2 if self._crashes else case.has_used_journal and not case.returns
 
@@ -284,7 +283,7 @@ class _Engine(Generic[_C]):
         case.seconds += time.monotonic() - started_at
         case.endings += endings
         if not has_finished:
-            seconds = _bounds.MAX_PROVIDER_SECONDS
+            seconds = bounds.MAX_PROVIDER_SECONDS
             raise _Halted(f"your fake or a hook did not answer within {seconds:g} seconds.", case)
         if case.halt_reason is not None:
             raise _Halted(case.halt_reason, case)

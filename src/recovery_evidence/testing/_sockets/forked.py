@@ -18,7 +18,7 @@ from functools import partial
 from multiprocessing.connection import Connection, Pipe, wait
 from typing import Any, cast
 
-from ...recording._for_testing import Touched, end_attempts, report_touched_operations
+from ...recording._internal import Touched, end_attempts, report_touched_operations
 from . import in_process
 from .call import Call, Running
 from .case import CallEnd, How

@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
-from ... import _bounds
+from ..._util import bounds
 from .call import Call, Running
 from .case import CallEnd, How
 from .text import printable
@@ -38,9 +38,7 @@ def with_error_as_text(ending: CallEnd) -> CallEnd:
 
 
 def hung(error: BaseException | None = None) -> CallEnd:
-    return CallEnd(
-        How.STOPPED, f"run did not end within {_bounds.MAX_RUN_SECONDS:g} seconds", error
-    )
+    return CallEnd(How.STOPPED, f"run did not end within {bounds.MAX_RUN_SECONDS:g} seconds", error)
 
 
 def new_runner() -> asyncio.Runner:
@@ -71,7 +69,7 @@ async def _wait_for(result: Awaitable[object]) -> None:
         await result
     except (Exception, asyncio.CancelledError):
         with suppress(TimeoutError):
-            async with asyncio.timeout(_bounds.MAX_LEFTOVER_SECONDS):
+            async with asyncio.timeout(bounds.MAX_LEFTOVER_SECONDS):
                 while leftovers := asyncio.all_tasks() - earlier_tasks:
                     await asyncio.wait(leftovers)
         raise
@@ -87,7 +85,7 @@ class InProcessWorker(ExitStack):
 
     def _close_loop(self) -> None:
         """A task that `run` left behind may ignore its cancellation, so this is bounded too."""
-        deadline = time.monotonic() + _bounds.MAX_RUN_SECONDS
+        deadline = time.monotonic() + bounds.MAX_RUN_SECONDS
         with suppress(RunTookTooLong), _watchdog(lambda: deadline):
             self._runner.close()
 

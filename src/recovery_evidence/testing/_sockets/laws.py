@@ -6,7 +6,7 @@ from typing import Any
 
 import attrs
 
-from ..._checks import wrong_type
+from ..._util.checks import wrong_type
 from .case import Case, How
 from .faults import Action, Sequel, Timing
 

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from enum import Enum, auto
 
-from ... import _bounds
+from ..._util import bounds
 
 HOST = "127.0.0.1"
 _CHUNK_BYTES = 65536
@@ -159,11 +159,11 @@ class Link:
     def stay_silent(self, on_data: Callable[[bytes], None] = lambda data: None) -> Silence:
         """Send nothing, so that the client's timeout fires."""
         started_at = time.monotonic()
-        while (waited := time.monotonic() - started_at) < _bounds.MAX_SILENCE_SECONDS:
+        while (waited := time.monotonic() - started_at) < bounds.MAX_SILENCE_SECONDS:
             if self.has_no_timeout and waited > _NO_TIMEOUT_SECONDS:
                 break
             self.is_silent, self.owes_answer = True, False
-            seconds = min(_bounds.MAX_SILENCE_SECONDS - waited, _NO_TIMEOUT_SECONDS / 10)
+            seconds = min(bounds.MAX_SILENCE_SECONDS - waited, _NO_TIMEOUT_SECONDS / 10)
             if readable(self.socket, self.call_over, seconds=seconds):
                 self.is_silent = False
                 if not (data := self.receive()):
@@ -249,7 +249,7 @@ class Listener:
         for _, link in self._served:
             with suppress(OSError):  # frees a thread that is sending to a client that does not read
                 link.socket.shutdown(socket.SHUT_WR)
-        deadline = time.monotonic() + _bounds.MAX_PROVIDER_SECONDS
+        deadline = time.monotonic() + bounds.MAX_PROVIDER_SECONDS
         for thread, _ in self._served:
             thread.join(max(deadline - time.monotonic(), 0))
         self._call_over.close()

@@ -5,9 +5,8 @@ from collections.abc import Iterable
 
 import attrs
 
-from ..._checks import check_type, wrong_type
-
-MAX_HOSTS = 100  # names in the `hosts` of one check
+from ..._util.bounds import MAX_HOSTS
+from ..._util.checks import check_type, wrong_type
 
 _NAME = re.compile(r"(?=.{1,253}$)([a-z0-9_-]{1,63}\.)*[a-z][a-z0-9-]{0,62}")
 

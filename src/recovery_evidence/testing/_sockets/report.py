@@ -8,9 +8,9 @@ from typing import final
 
 import attrs
 
-from ... import _bounds
-from ..._bounds import MAX_SHOWN_LINES
-from .case import MAX_OUTAGE_FAILURES, Case
+from ..._util import bounds
+from ..._util.bounds import MAX_OUTAGE_FAILURES, MAX_SHOWN_LINES
+from .case import Case
 from .faults import Action
 from .laws import Breach, Diagnosis
 from .listener import Silence
@@ -170,7 +170,7 @@ def on_silence(case: Case) -> str:
             "and the check will test what your code does when it fires."
         )
     return (
-        f"the client outwaited {_bounds.MAX_SILENCE_SECONDS:g} seconds of silence, so what your "
+        f"the client outwaited {bounds.MAX_SILENCE_SECONDS:g} seconds of silence, so what your "
         "code does after a timeout went untried. The check cannot hurry a client that waits "
         "outside Python's sockets and asyncio. Give it a shorter timeout in this test."
     )

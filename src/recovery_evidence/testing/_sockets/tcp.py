@@ -12,7 +12,7 @@ from contextlib import suppress
 import attrs
 from typing_extensions import override
 
-from ... import _bounds
+from ..._util import bounds
 from .case import Case
 from .engine import Protocol
 from .faults import Action, Fault, Script, Timing
@@ -69,7 +69,7 @@ class TcpCase(Case):
     @override
     def converse(self, link: Link) -> None:
         try:
-            upstream = socket.create_connection(self._server, _bounds.MAX_PROVIDER_SECONDS)
+            upstream = socket.create_connection(self._server, bounds.MAX_PROVIDER_SECONDS)
         except OSError as error:
             error.add_note(
                 "check_tcp could not connect to the server at {}:{}".format(*self._server)
@@ -124,9 +124,9 @@ class _Relay:
             pause = _ANSWER_PAUSE_SECONDS
         else:  # once the fault is past, nothing depends on how the turns fall
             pause = 0 if self._case.has_fired else _PAUSE_SECONDS
-        deadline = time.monotonic() + _bounds.MAX_SILENCE_SECONDS
+        deadline = time.monotonic() + bounds.MAX_SILENCE_SECONDS
         data = bytearray(piece := receive(source))
-        while piece and len(data) <= _bounds.MAX_BODY_BYTES and time.monotonic() < deadline:
+        while piece and len(data) <= bounds.MAX_BODY_BYTES and time.monotonic() < deadline:
             data += (piece := receive(source) if readable(source, seconds=pause) else b"")
         return bytes(data)
 
@@ -139,8 +139,8 @@ class _Relay:
             return False
         turn = self._turn = self._turn or self._case.begin_turn(self._link, data)
         turn.size_bytes += len(data)
-        if turn.size_bytes > _bounds.MAX_BODY_BYTES:
-            self._case.halt(f"run sent more than {_bounds.MAX_BODY_BYTES} bytes in one turn.")
+        if turn.size_bytes > bounds.MAX_BODY_BYTES:
+            self._case.halt(f"run sent more than {bounds.MAX_BODY_BYTES} bytes in one turn.")
             return False
         if turn.fault is not None and turn.fault.timing is Timing.BEFORE:
             what = _DESCRIPTIONS[turn.fault.action]
@@ -156,7 +156,7 @@ class _Relay:
                 self._upstream.sendall(data)
         except TimeoutError:
             self._case.halt(
-                f"your server did not read a whole turn within {_bounds.MAX_PROVIDER_SECONDS:g} "
+                f"your server did not read a whole turn within {bounds.MAX_PROVIDER_SECONDS:g} "
                 "seconds. The relay takes no answer until then, so send less at a time."
             )
 
@@ -202,8 +202,8 @@ class _Relay:
         rest = bytearray()
         with suppress(OSError):
             self._upstream.shutdown(socket.SHUT_WR)
-        deadline = time.monotonic() + _bounds.MAX_SILENCE_SECONDS
-        while (left := deadline - time.monotonic()) > 0 and len(rest) <= _bounds.MAX_BODY_BYTES:
+        deadline = time.monotonic() + bounds.MAX_SILENCE_SECONDS
+        while (left := deadline - time.monotonic()) > 0 and len(rest) <= bounds.MAX_BODY_BYTES:
             if not (readable(self._upstream, seconds=left) and (piece := receive(self._upstream))):
                 break
             rest += piece

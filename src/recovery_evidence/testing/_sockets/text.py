@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ..._bounds import MAX_SHOWN_CHARS, MAX_SHOWN_ITEMS
+from ..._util.bounds import MAX_SHOWN_CHARS, MAX_SHOWN_ITEMS
 
 
 def printable(text: str) -> str:

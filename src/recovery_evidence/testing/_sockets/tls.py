@@ -16,7 +16,7 @@ from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from ..._extras import needs_extra
+from ..._util.extras import needs_extra
 from .listener import HOST
 from .patches import Patches
 from .reach import Reach, as_name

@@ -5,10 +5,9 @@ from typing import Any
 
 import httpx
 
-from ....recording._for_adapters import library_of
+from ...._util.bounds import MAX_SITE_WAIT_SECONDS
+from ....recording._internal import library_of
 from ..._http import HttpWatcher, watched_clients
-
-MAX_SITE_WAIT_SECONDS = 30.0  # for our own client to connect, or to send the next part of a body
 
 
 class Clients:

@@ -18,9 +18,13 @@ from typing import Any
 import h11
 import trustme
 
-from ...._bounds import MAX_BUFFERED_BODY_BYTES, MAX_PASSWORD_WAIT_SECONDS, MAX_RELAY_HEAD_BYTES
-from ...._locking import locked
-from ....recording._for_browser import READ_METHODS
+from ...._util.bounds import (
+    MAX_BUFFERED_BODY_BYTES,
+    MAX_PASSWORD_WAIT_SECONDS,
+    MAX_RELAY_HEAD_BYTES,
+)
+from ...._util.locking import locked
+from ....recording._internal import READ_METHODS
 from .forwarder import Forwarder
 from .page_exchange import PageExchange
 from .sockets import READ_BYTES, is_readable, pump, shut_down

@@ -9,14 +9,11 @@ from typing import Any
 
 import h11
 
-from ...._bounds import MAX_BODY_WAIT_SECONDS
+from ...._util.bounds import MAX_BODY_WAIT_SECONDS, MAX_LOGGED_REASONS
 from ....recording import Attempt, AttemptSealedError
-from ....recording._for_adapters import Request, library_of
-from ....recording._for_browser import Identity, make_request, place_of, rules_of
+from ....recording._internal import Identity, Request, library_of, make_request, place_of, rules_of
 from .page_exchange import PageExchange
 from .transfer import RawHeaders, Transfer
-
-MAX_LOGGED_REASONS = 100  # for one attempt's failed requests; each reason is logged once
 
 PROBE_URL = "http://relay.invalid/"  # a page that asks for it shows that it reaches the relay
 

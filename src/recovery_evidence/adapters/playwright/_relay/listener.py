@@ -11,9 +11,9 @@ import socket
 import threading
 from contextlib import ExitStack, suppress
 
-from ...._bounds import MAX_RELAY_CONNECTIONS
+from ...._util.bounds import MAX_RELAY_CONNECTIONS
 from ....recording import Attempt
-from ....recording._for_adapters import call_outside_attempts, has_ended
+from ....recording._internal import call_outside_attempts, has_ended
 from .clients import Clients
 from .connection import BrowserConnection
 from .forwarder import Forwarder

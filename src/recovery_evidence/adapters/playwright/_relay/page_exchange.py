@@ -11,9 +11,8 @@ from typing import Any
 from typing_extensions import override
 
 from .... import Cause
-from ...._locking import locked
-from ....recording._for_adapters import Request
-from ....recording._for_browser import Exchange, HeaderPairs, Headers, Place, Sender
+from ...._util.locking import locked
+from ....recording._internal import Exchange, HeaderPairs, Headers, Place, Request, Sender
 from .sockets import shut_down
 
 _ABANDONED = Cause(name="AbandonedByThePage")

@@ -10,8 +10,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from ....recording._for_adapters import library_of
-from ....recording._for_browser import mark_if_unknown, run_blocking
+from ....recording._internal import library_of, mark_if_unknown, run_blocking
 from .page_exchange import PageExchange
 
 RawHeaders = list[tuple[bytes, bytes]]

@@ -19,7 +19,7 @@ from ..exchange import ClientCall, Exchange
 from ..places import find_place, note_sent_outside
 from ..request import Identity, Request, make_request
 from ..rules import rules_of
-from ..wrapper import Library, defining_package
+from ..wrapper import Handlers, Library, defining_package
 from .aws_tokens import is_trusted_token
 from .http_client import Method
 from .urllib3 import reaches_wrappers
@@ -251,8 +251,11 @@ def _await_transfer(wait: Method, transfer: object, /, *arguments: Any, **option
     return result
 
 
-_CLIENT = {"BaseClient._make_api_call": _call, "BaseClient._emit_api_params": _note_params}
-_ENDPOINT = {"Endpoint.make_request": _try_until_done, "Endpoint._do_get_response": _try}
+_CLIENT: Handlers = {
+    "BaseClient._make_api_call": _call,
+    "BaseClient._emit_api_params": _note_params,
+}
+_ENDPOINT: Handlers = {"Endpoint.make_request": _try_until_done, "Endpoint._do_get_response": _try}
 _CREDENTIALS = (
     "CredentialResolver.load_credentials",
     "RefreshableCredentials.get_frozen_credentials",

@@ -13,7 +13,7 @@ from ..exchange import ClientCall, Exchange, Sending, begin
 from ..places import Place, find_place
 from ..request import make_request
 from ..rules import Rules, rules_of
-from ..wrapper import MOCKS, Library, defining_package, is_our_wrapper
+from ..wrapper import MOCKS, Handlers, Library, defining_package, is_our_wrapper
 from .http_client import Method
 from .urllib3 import reaches_wrappers, watch_body
 
@@ -134,5 +134,5 @@ def _is_timeout(library: ModuleType, error: Any) -> bool:
     return isinstance(error, library.Timeout)
 
 
-_SESSION = {"Session.send": _call, "Session.get_adapter": _get_adapter}
+_SESSION: Handlers = {"Session.send": _call, "Session.get_adapter": _get_adapter}
 LIBRARIES = [Library("requests", _SESSION, _is_timeout)]

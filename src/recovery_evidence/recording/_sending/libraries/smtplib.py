@@ -11,6 +11,7 @@ from urllib.parse import quote
 from typing_extensions import override
 
 from .... import Cause
+from ...._util.bounds import MAX_MAIL_BOUNDARIES
 from ..._errors import AttemptSealedError
 from ..._threads import run_blocking
 from ..book import Book
@@ -20,8 +21,6 @@ from ..places import Place, find_place, note_sent_outside
 from ..request import Identity, make_request
 from ..wrapper import Library, defining_package
 from .http_client import Method
-
-MAX_MAIL_BOUNDARIES = 100
 
 # On a connection: the mail that `sendmail` is sending, and the recipients that have had a reply.
 _MAIL, _RECIPIENTS = "_recovery_evidence_mail", "_recovery_evidence_recipients"

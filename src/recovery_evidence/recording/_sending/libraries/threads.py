@@ -8,8 +8,8 @@ from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
+from ..._attempt.attempt import latest_cover
 from ..._context import call_outside_attempts, innermost
-from ..._live.attempt import latest_cover
 from ..places import find_place, job_place, place_thread
 from ..wrapper import Library
 

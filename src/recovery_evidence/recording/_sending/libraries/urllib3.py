@@ -11,7 +11,7 @@ from typing import Any
 from ..exchange import Exchange, Sending, begin
 from ..places import Place, find_place
 from ..request import make_request
-from ..wrapper import Library, defining_package
+from ..wrapper import Handlers, Library, defining_package
 from .http_client import OF_RESPONSE, Method, mark_if_unknown, url_of
 
 # A manager or a pool with its own version of any of these may never reach our wrappers.
@@ -88,7 +88,8 @@ def _try(
 def watch_body(response: Any, sending: Sending) -> None:
     """urllib3 reads chunks and decodes them by itself, so the wire does not see that fail."""
     theirs = sys.modules["urllib3"].HTTPResponse
-    if type(response) is theirs and not response.isclosed():
+    is_plain = type(response) is theirs
+    if is_plain and not response.isclosed():
         vars(response)[OF_RESPONSE] = sending
         response.__class__ = _watched_class(theirs)
 
@@ -117,5 +118,5 @@ def _is_timeout(library: ModuleType, error: object) -> bool:
     return isinstance(error, (errors.TimeoutError, errors.EmptyPoolError)) and not is_refusal
 
 
-_POOL = {"HTTPConnectionPool.urlopen": _open, "HTTPConnectionPool._make_request": _try}
+_POOL: Handlers = {"HTTPConnectionPool.urlopen": _open, "HTTPConnectionPool._make_request": _try}
 LIBRARIES = [Library("urllib3", _POOL, _is_timeout)]

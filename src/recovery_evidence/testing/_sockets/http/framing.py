@@ -6,8 +6,8 @@ and no client carries a dead connection into the next case.
 
 from http.client import responses
 
-from .... import _bounds
-from ...._extras import needs_extra
+from ...._util import bounds
+from ...._util.extras import needs_extra
 from ..listener import Link
 from .messages import Answer, Headers, Request
 
@@ -37,8 +37,8 @@ class Exchange:
         body = bytearray()
         while isinstance(event := self._next_event(), h11.Data):
             body += event.data
-            if len(body) > _bounds.MAX_BODY_BYTES:
-                raise BadRequest(f"run sent a body of more than {_bounds.MAX_BODY_BYTES} bytes.")
+            if len(body) > bounds.MAX_BODY_BYTES:
+                raise BadRequest(f"run sent a body of more than {bounds.MAX_BODY_BYTES} bytes.")
         if not isinstance(event, h11.EndOfMessage):
             return None
         self._method = head.method.decode()

@@ -10,13 +10,12 @@ from urllib.parse import urlsplit
 
 from typing_extensions import override
 
-from .... import _bounds
-from ...._checks import check_int, check_type, wrong_type
-from ....recording._context import call_outside_attempts
+from ...._util import bounds
+from ...._util.bounds import MAX_INTERIM_ANSWERS
+from ...._util.checks import check_int, check_type, wrong_type
+from ....recording._internal import call_outside_attempts
 from ..listener import check_loopback
 from .messages import Answer, Headers, Request, end_to_end, json_answer
-
-MAX_INTERIM_ANSWERS = 10  # with a 1xx status, before a fake server gives its answer
 
 Provider = Callable[[Request], Answer]
 
@@ -78,8 +77,8 @@ def _as_answer(given: object) -> Answer:
 
 
 def _check_size(body: bytes) -> None:
-    if len(body) > _bounds.MAX_BODY_BYTES:
-        raise ValueError(f"provider's answer: expected at most {_bounds.MAX_BODY_BYTES} bytes")
+    if len(body) > bounds.MAX_BODY_BYTES:
+        raise ValueError(f"provider's answer: expected at most {bounds.MAX_BODY_BYTES} bytes")
 
 
 class _FinalResponse(http.client.HTTPResponse):
@@ -117,7 +116,7 @@ class _ProviderAtUrl:
     def _forward(self, request: Request) -> Answer:
         target = self._prefix + request.path + (f"?{request.query}" if request.query else "")
         connection = self._connection_class(
-            self._host, self._port, timeout=_bounds.MAX_PROVIDER_SECONDS
+            self._host, self._port, timeout=bounds.MAX_PROVIDER_SECONDS
         )
         connection.response_class = _FinalResponse
         with closing(connection):
@@ -130,7 +129,7 @@ class _ProviderAtUrl:
                 connection.putheader("Content-Length", str(len(request.body)))
             connection.endheaders(request.body)
             with connection.getresponse() as response:
-                body = response.read(_bounds.MAX_BODY_BYTES + 1)
+                body = response.read(bounds.MAX_BODY_BYTES + 1)
                 _check_size(body)
                 if response.length:  # given a size, `read` does not report an early end
                     raise http.client.IncompleteRead(body, response.length)

@@ -6,8 +6,8 @@ from collections.abc import Callable
 import attrs
 from typing_extensions import override
 
-from .... import _bounds
-from ..case import MAX_OUTAGE_FAILURES, Case
+from ...._util import bounds
+from ..case import Case
 from ..faults import Action, Fault, Script, Sequel, Timing
 from ..listener import Link, Silence
 from ..text import printable
@@ -81,7 +81,7 @@ class HttpCase(Case):
         if self._outage_call != len(self.endings):
             return False
         self._outage_failures += 1
-        self.has_outlasted_outage = self._outage_failures > MAX_OUTAGE_FAILURES
+        self.has_outlasted_outage = self._outage_failures > bounds.MAX_OUTAGE_FAILURES
         return not self.has_outlasted_outage
 
     # Refused connections.
@@ -121,7 +121,7 @@ class HttpCase(Case):
         if self.requests >= target.earlier_requests:
             self._note_refusal("connections were refused for a while")
             is_outage = self._sequel is Sequel.OUTAGE and self._outage_strikes()
-            seconds = _bounds.MAX_RUN_SECONDS if is_outage else 0.5 + 2 * target.clean_seconds
+            seconds = bounds.MAX_RUN_SECONDS if is_outage else 0.5 + 2 * target.clean_seconds
             self.listener.refuse(seconds)
 
     def _note_refusal(self, what_happened: str) -> None:

@@ -1,1 +1,0 @@
-"""The live attempt: its gate, what only its owner knows, nesting, and the retry predicate."""

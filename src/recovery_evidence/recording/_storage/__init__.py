@@ -1,0 +1,1 @@
+"""The stores, which keep records and decide nothing, and the recorder that calls them."""

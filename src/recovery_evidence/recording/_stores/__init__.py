@@ -1,1 +1,0 @@
-"""The stores, behind one protocol. They keep records, and decide nothing."""
