@@ -9,7 +9,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from recovery_evidence.recording import MemoryJournal, PostgresJournal, SqliteJournal
-from tests.support import GOLDEN, find_chromium
+from tests.support import STORED, find_chromium
 from tests.support.loopback import stay_on_loopback
 from tests.support.postgres import PostgresServer, new_schema
 
@@ -70,7 +70,7 @@ def path(tmp_path):
 
 @pytest.fixture
 def golden(path):
-    return shutil.copyfile(GOLDEN / "journal-v1.db", path)
+    return shutil.copyfile(STORED / "journal-v1.db", path)
 
 
 @pytest.fixture(scope="session")

@@ -10,7 +10,7 @@ import statistics
 import time
 
 from recovery_evidence.recording import MemoryJournal
-from tests.browser.shop import Shop
+from tests.adapters.playwright.shop import Shop
 from tests.support import forks
 from tests.support.browsers import Driver, forwarding, loopback_client
 from tests.support.fault_server import server_tls

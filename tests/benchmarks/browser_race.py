@@ -11,7 +11,7 @@ import random
 import sys
 
 from recovery_evidence.recording import MemoryJournal, OperationState
-from tests.browser.shop import Shop
+from tests.adapters.playwright.shop import Shop
 from tests.support.browsers import (
     KINDS,
     Driver,

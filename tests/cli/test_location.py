@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from recovery_evidence._cli import _operator, main
-from tests.support import GOLDEN, python
+from tests.support import STORED, python
 from tests.support.journals import COMPLETED, fail, succeed
 from tests.support.places import Place
 from tests.support.postgres import PASSWORD, PgBouncer, PostgresServer, url_at
@@ -143,13 +143,13 @@ if os.geteuid() == 0:
     os.setuid(65534)  # root may write to anything
 sys.exit(main(["list", "--journal", sys.argv[2]]))"""
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory() as other:
-        paths = [shutil.copy(GOLDEN / "journal-v1.db", each) for each in (other, folder)]
+        paths = [shutil.copy(STORED / "journal-v1.db", each) for each in (other, folder)]
         os.chmod(folder, 0o555)
         result = python("-c", code, *paths)
         assert result.returncode == 2
         assert "its folder is read-only" in result.stderr
         assert os.listdir(folder) == ["journal-v1.db"]
-        assert Path(paths[1]).read_bytes() == (GOLDEN / "journal-v1.db").read_bytes()
+        assert Path(paths[1]).read_bytes() == (STORED / "journal-v1.db").read_bytes()
 
 
 @pytest.mark.parametrize("error", [MemoryError, RecursionError, AssertionError])

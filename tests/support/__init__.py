@@ -20,7 +20,7 @@ from recovery_evidence import (
 )
 
 ROOT = Path(__file__).parents[2]
-GOLDEN = ROOT / "tests" / "golden"
+STORED = ROOT / "tests" / "stored"
 
 SAFE = RetryDisposition.SAFE_TO_RETRY
 QUARANTINE = RetryDisposition.QUARANTINE_REQUIRED

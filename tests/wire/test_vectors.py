@@ -20,7 +20,7 @@ from recovery_evidence import (
     testing,
     wire,
 )
-from tests.support import CLEAN, GOLDEN, MAYBE, make_evidence
+from tests.support import CLEAN, MAYBE, STORED, make_evidence
 
 DATA = files("recovery_evidence.wire") / "data"
 SCHEMA = json.loads((DATA / "schema.json").read_text())
@@ -111,6 +111,6 @@ def test_golden_files_of_version_1_open_whole_and_are_written_the_same():
         ("evidence-v1.jsonl", wire.loads, records),
         ("outcomes-v1.jsonl", wire.loads_outcome, outcomes),
     ):
-        lines = (GOLDEN / name).read_text().splitlines()
+        lines = (STORED / name).read_text().splitlines()
         assert [load(line) for line in lines] == values
         assert [wire.dumps(value) for value in values] == lines
