@@ -6,7 +6,6 @@ from datetime import date
 import httpx
 import pytest
 
-from recovery_evidence._util import bounds
 from recovery_evidence.adapters import watched_clients
 from recovery_evidence.adapters.httpx import watch
 from recovery_evidence.recording import Found, IntentMismatchError, MemoryJournal, require_attempt
@@ -15,15 +14,10 @@ from tests.support import ROOT, python
 from tests.support.docs import BLOCK
 from tests.support.recipe_provider import RecipeProvider
 
-# The recipes keep httpx's own timeout, which no silence here lasts for.
-pytestmark = pytest.mark.filterwarnings("ignore:check_http. the client outwaited")
-
 
 @pytest.fixture(autouse=True)
-def own_folder_and_short_silences(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr(bounds, "MAX_SILENCE_SECONDS", 0.05)
+def own_journal(tmp_path, monkeypatch):
+    monkeypatch.setenv("JOURNAL", str(tmp_path / "journal.db"))
 
 
 @pytest.fixture
@@ -31,7 +25,7 @@ def provider():
     return RecipeProvider()
 
 
-def recipe(page, *edits, url="http://127.0.0.1"):
+def recipe(page, *edits, url="https://api.bank.test"):
     """The names that the page's first block defines, after each (old, new) edit of its text."""
     code = BLOCK.search((ROOT / "docs" / page).read_text())[1]
     for old, new in edits:
@@ -43,21 +37,16 @@ def recipe(page, *edits, url="http://127.0.0.1"):
 
 
 def check(names, work, provider, **options):
-    def run(service):
-        names["client"].base_url = service.url
-        return work(service.name)
-
-    return check_http(run, provider, crashes=True, **options)
+    hosts = [names["client"].base_url.host]
+    return check_http(lambda it: work(it.name), provider, hosts=hosts, crashes=True, **options)
 
 
 @pytest.mark.large
 def test_the_once_pages_service_passes_check_http_and_finds_each_lost_charge(provider):
-    names = recipe("once.md")
-    payments = names["Payments"]("http://127.0.0.1")
-    names["client"] = payments.client
+    names = recipe("guide/once.md")
 
     def work(order):
-        payments.charge(names["Order"](id=order, cents=1990), "visa")
+        names["charge"](names["Order"](id=order, cents=1990), "visa")
 
     check(names, work, provider)
     only = "POST /charges: reset after the commit"
@@ -66,7 +55,11 @@ def test_the_once_pages_service_passes_check_http_and_finds_each_lost_charge(pro
 
 @pytest.mark.large
 def test_the_recurring_recipe_passes_check_http(provider):
-    names = recipe("recurring.md")
+    names = recipe(
+        "guide/names.md",
+        ("MemoryJournal()", "SqliteJournal(os.environ['JOURNAL'])"),
+        ("import MemoryJournal", "import SqliteJournal\nimport os"),
+    )
     check(names, lambda customer: names["renew"](customer, date(2026, 3, 1), 900), provider)
 
 

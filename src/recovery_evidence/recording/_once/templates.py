@@ -1,7 +1,7 @@
 """Turning text such as "charge-{order.id}" into a function of a call's arguments.
 
 Journals store what these functions give. If a rendering ever changed, finished work would run
-again under its new name, so tests/golden/templates-v1.json pins both renderings.
+again under its new name, so tests/stored/templates-v1.json pins both renderings.
 
 Rendering reads attributes, and calls no method of the caller's values. That is why a value is
 written by its base type's method, as in `int.__repr__(value)`.
