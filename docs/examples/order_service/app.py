@@ -1,4 +1,4 @@
-"""The order service behind FastAPI. Set JOURNAL_URL to a file's path or a PostgreSQL URL."""
+"""The order service behind FastAPI. Set JOURNAL to a file's path or a PostgreSQL URL."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 import httpx
 from fastapi import FastAPI, HTTPException
 from pydantic import BaseModel
-from service import CardDeclined, Order, Orders, Outcome, connect
+from service import CardDeclined, Order, Orders, Outcome
 
 from recovery_evidence.recording import AttemptRefusedError, IntentMismatchError, JournalError
 
@@ -17,7 +17,7 @@ class Checkout(BaseModel):
 
 
 def create_app(provider_url: str) -> FastAPI:
-    orders = Orders(connect(provider_url))
+    orders = Orders(httpx.Client(base_url=provider_url))
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:

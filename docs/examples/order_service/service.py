@@ -3,8 +3,8 @@
 `Orders.place` may be called any number of times for one order, from any process, and may be killed
 at any line. Each of its three effects happens at most once, and a later call finishes the rest.
 
-app.py puts it behind FastAPI. To run test_service.py, install fastapi, pytest and this library with
-the extras `httpx` and `testing`, and run `pytest` in this folder.
+app.py puts it behind FastAPI. To run test_service.py, install fastapi, httpx, pytest and this library with
+the extra `testing`, and run `pytest` in this folder.
 """
 
 import os
@@ -14,8 +14,7 @@ from typing import Any
 import httpx
 from pydantic import BaseModel
 
-from recovery_evidence.adapters import watched_clients
-from recovery_evidence.adapters.httpx import watch
+from recovery_evidence.adapters import http_rules, watched_clients
 from recovery_evidence.recording import (
     DeferredJournal,
     Found,
@@ -25,7 +24,7 @@ from recovery_evidence.recording import (
 )
 
 # The decorators below need a journal at import. The real one is opened by the first order.
-journal = DeferredJournal(lambda: open_journal(os.environ["JOURNAL_URL"]))
+journal = DeferredJournal(lambda: open_journal(os.environ["JOURNAL"]))
 
 
 class Order(BaseModel):
@@ -63,11 +62,8 @@ class CardDeclined(Exception):
     """Nothing was charged, and the customer may try another card."""
 
 
-def connect(provider_url: str) -> httpx.Client:
-    client = httpx.Client(base_url=provider_url, timeout=1)  # short, to keep the tests quick
-    # The provider documents that it has done nothing when it answers 402 or 429.
-    watch(client, not_processed=lambda response: response.status_code in (402, 429))
-    return client
+# The provider documents that it has done nothing when it answers 402 or 429.
+rules = http_rules(not_processed=lambda response: response.status in (402, 429))
 
 
 # When a step's outcome is unknown, `once` calls `void` and then `find`, with that step's arguments.
@@ -111,6 +107,7 @@ class Orders:
     @journal.once(
         "charge-{order.id}",
         watched_clients,
+        rules,
         intent="{order.total} {card}",
         amendable=True,
         lease=60,
@@ -126,6 +123,7 @@ class Orders:
     @journal.once(
         "ship-{order.id}",
         watched_clients,
+        rules,
         intent="{order.address}",
         lease=60,
         find=find_shipment,
@@ -138,7 +136,9 @@ class Orders:
             return ShippingRefused(**response.json())
         return Shipment(**response.raise_for_status().json())
 
-    @journal.once("refund-{charge.id}", watched_clients, lease=60, find=find_refund, void=void)
+    @journal.once(
+        "refund-{charge.id}", watched_clients, rules, lease=60, find=find_refund, void=void
+    )
     def refund(self, charge: Charge) -> Refund:
         return Refund(**self.post("/refunds", charge=charge.id).raise_for_status().json())
 
