@@ -3,8 +3,8 @@
 `Orders.place` may be called any number of times for one order, from any process, and may be killed
 at any line. Each of its three effects happens at most once, and a later call finishes the rest.
 
-app.py puts it behind FastAPI. To run test_service.py, install fastapi, httpx, pytest and this library with
-the extra `testing`, and run `pytest` in this folder.
+app.py puts it behind FastAPI. To run test_service.py, install fastapi, httpx, pytest and this
+library with the extra `testing`, and run `pytest` in this folder.
 """
 
 import os

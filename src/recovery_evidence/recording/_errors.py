@@ -1,10 +1,14 @@
 """What recording raises. No class here is an OSError, which HTTP clients wrap or swallow."""
 
+from typing import Literal
+
 from typing_extensions import override
 
 from .. import Interrupted as Interrupted  # pickles of release 0.1 look for it here
 from .. import InterruptionEvidence, explain, wire
-from ._core.model import Receipt, ReceiptForm
+
+# It is defined here, below the core, because a refusal carries it to `once`.
+ReceiptForm = Literal["text", "json", "unknown"]
 
 
 class AttemptRefusedError(Exception):
@@ -94,10 +98,6 @@ class AlreadyCompletedError(AttemptRefusedError):
         self.args = (operation, receipt)
         self.operation = operation
         self.receipt = receipt
-
-    @property
-    def _stored_receipt(self) -> Receipt | None:
-        return None if self.receipt is None else Receipt(self.receipt, self._receipt_form)
 
     @override
     def __str__(self) -> str:

@@ -569,7 +569,7 @@ def test_a_completed_operations_refusal_carries_the_receipt_with_its_form(receip
     with pytest.raises(AlreadyCompletedError) as refusal:
         machine.start(Record(state=COMPLETED, claim=NO_INTENT, receipt=receipt), AMENDED, 0)
     assert refusal.value.args == ("op", receipt and "17")
-    assert refusal.value._stored_receipt == receipt
+    assert refusal.value._receipt_form == (receipt.form if receipt else "unknown")
 
 
 def test_a_late_success_keeps_its_results_form():

@@ -14,6 +14,7 @@ from ... import (
     InterruptionKind,
     TerminalCategory,
 )
+from .._errors import ReceiptForm
 
 ALL_FACTS = CleanupFacts(context_closed=True, resources_reclaimed=True, evidence_finalized=True)
 NO_FACTS = CleanupFacts(context_closed=False, resources_reclaimed=False, evidence_finalized=False)
@@ -71,9 +72,6 @@ EventName = Literal[
     "late_success",
     "late_end",
 ]
-
-
-ReceiptForm = Literal["text", "json", "unknown"]
 
 
 @final

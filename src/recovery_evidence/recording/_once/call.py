@@ -123,7 +123,8 @@ class OnceCall:
             if not exceptions.asks_to_stop(error):
                 await self._after_own_failure(owner, error, blocking)
         elif isinstance(error, AlreadyCompletedError):
-            await self._replay(error._stored_receipt, error, blocking)
+            receipt = None if error.receipt is None else Receipt(error.receipt, error._receipt_form)
+            await self._replay(receipt, error, blocking)
         elif isinstance(error, QuarantinedError):
             return await self._after_refusal(error, blocking) and self._interruption is None
         return self.answer is not None

@@ -27,11 +27,11 @@ from .._core.model import (
     Hold,
     OperationState,
     Receipt,
-    ReceiptForm,
     Record,
     Stored,
     StoredEvent,
 )
+from .._errors import ReceiptForm
 
 Row = Mapping[str, Any]
 
