@@ -26,6 +26,7 @@ from tests.testing.corpus_clients import BadStatus, BareSocket, Requests
 
 STATUS_BEFORE = ["429 before the commit", "503 before the commit"]
 BEFORE = ["connection refused", "reset before the commit", *STATUS_BEFORE]
+TAKEN_FOR_SUCCESS = [f"{each} before the commit" for each in ("close", "silence", 500, 502, 504)]
 RETRY_AFTER = "503 with Retry-After after the commit"
 STATUS_AFTER = [*(f"{status} after the commit" for status in (500, 502, 503, 504)), RETRY_AFTER]
 RESET, SILENCE = "reset after the commit", "silence after the commit"
@@ -169,13 +170,15 @@ async def sends_a_new_nonce_for_each_try(client, folder):
     await retry(client, send)
 
 
-@wrong(charge(*BEFORE), [IGNORED, "Work was lost"], loses=True)
+@wrong(charge(*BEFORE, *TAKEN_FOR_SUCCESS), [IGNORED, "Work was lost"], loses=True)
 async def swallows_errors(client, folder):
     with suppress(*client.errors):
         await client.charge()
 
 
-@wrong(charge(*STATUS_BEFORE), [IGNORED, "the client got a 429"], loses=True)
+@wrong(
+    charge(*STATUS_BEFORE, *TAKEN_FOR_SUCCESS[2:]), [IGNORED, "the client got a 429"], loses=True
+)
 async def leaves_the_status_unchecked(client, folder):
     with suppress(BadStatus):
         await client.charge()

@@ -10,8 +10,10 @@ from contextlib import suppress
 from time import monotonic, sleep
 
 import aiohttp
+import fastapi
 import httpx
 import pytest
+from fastapi.testclient import TestClient
 
 from recovery_evidence.recording import MemoryJournal, OperationState, manual
 from recovery_evidence.testing import check_http
@@ -177,7 +179,7 @@ def test_a_journals_lease_keeps_real_time():
             after_a_rejection(pause)(service)
 
     journal, states = MemoryJournal(), []
-    assert check_http(run, only=REJECTED).finished == 1
+    assert check_http(run, only="POST /charges: 429 before the commit").finished == 1
     assert states == [OperationState.RUNNING]
 
 
@@ -202,3 +204,39 @@ def test_the_same_check_gives_the_same_verdict_ten_times_beside_a_busy_thread():
     finally:
         is_over.set()
     assert [failed_cases(text) for text in texts] == [{SILENCE}]
+
+
+def test_a_timeout_on_a_future_fires_before_the_sockets_longer_one():
+    def run(service):
+        with ThreadPoolExecutor(2) as pool:
+            try:
+                pool.submit(post, service, timeout=2 * HOUR).result(HOUR)
+            except TimeoutError as error:
+                if not error.args:  # the socket's own says "timed out"
+                    post(service)
+
+    assert "committed twice" in failure_of(check_http, run, only=SILENCE)
+
+
+@pytest.mark.parametrize(("clock", "unit"), [("perf_counter", 1), ("monotonic_ns", 10**9)])
+def test_the_other_clocks_move_too(clock, unit):
+    def pause():
+        before = getattr(time, clock)()
+        sleep(HOUR)
+        assert (getattr(time, clock)() - before) / unit > HOUR - 1
+
+    assert check_http(after_a_rejection(pause), only=REJECTED).finished == 1
+
+
+def test_an_application_behind_fastapis_test_client_has_the_checks_clock():
+    app = fastapi.FastAPI()
+
+    @app.post("/pay")
+    async def pay(url: str):
+        async with httpx.AsyncClient(timeout=HOUR, verify=TRUSTS_NOBODY) as client:
+            await client.post(f"{url}/charges")
+
+    def run(service):
+        TestClient(app).post("/pay", params={"url": service.url})
+
+    assert check_http(run, only=SILENCE).cases == 1

@@ -7,6 +7,7 @@ import socket
 import ssl
 import subprocess
 import sys
+import threading
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -285,3 +286,40 @@ def test_a_context_that_run_made_trusts_its_own_authorities_during_the_check_and
         check_http(run, only=ONE_CASE)
         greet(contexts[-1], other)
     assert contexts[-1].get_ca_certs() == contexts[0].get_ca_certs()
+
+
+@pytest.mark.parametrize("scheme", ["http", "https"])
+def test_with_hosts_a_proxy_that_the_code_names_gets_nothing(scheme):
+    with socket.create_server((HOST, 0)) as proxy:
+        proxies = {scheme: f"http://{HOST}:{proxy.getsockname()[1]}"}
+
+        def run(service):
+            requests.post(f"{scheme}://{BANK}/refunds", proxies=proxies, timeout=5)
+
+        assert "cannot use a proxy" in on_one_line(failure_of(check_http, run, hosts=[BANK]))
+        with proxy.accept()[0] as connection:
+            assert connection.recv(1) == b""
+
+
+def test_with_hosts_a_timer_that_would_outlive_the_check_is_cancelled_and_fails_it():
+    timers = []
+
+    def run(service):
+        try:
+            with_urllib(REFUNDS)
+        except OSError:
+            timers.append(threading.Timer(3600, with_urllib, [REFUNDS]))
+            timers[-1].start()
+            raise
+
+    assert "left a timer" in failure_of(check_http, run, hosts=[BANK], only=ONE_CASE)
+    assert [timer.is_alive() for timer in timers] == [False]
+
+
+def test_with_hosts_a_variable_that_run_sets_stays(monkeypatch):
+    def run(service):
+        monkeypatch.setenv("SET_AT_IMPORT", "1")
+        with_urllib(REFUNDS)
+
+    check_http(run, hosts=[BANK], only=ONE_CASE)
+    assert (os.environ["SET_AT_IMPORT"], os.environ.get("no_proxy")) == ("1", None)

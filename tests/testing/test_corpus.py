@@ -2,6 +2,7 @@
 
 import collections
 import io
+import json
 import re
 from contextlib import suppress
 
@@ -16,6 +17,7 @@ from tests.support.checks import (
     failure_of,
     on_one_line,
     post,
+    twice,
 )
 from tests.testing.corpus import RIGHT, WRONG, Bank
 from tests.testing.corpus_clients import CLIENTS, Requests, run_without_loop
@@ -111,3 +113,40 @@ def test_a_form_whose_file_has_become_empty_is_lost_work(rewinds):
         assert check_http(run, only=only).finished == 1
     else:
         assert "was sent again without its content" in failure_of(check_http, run, only=only)
+
+
+@pytest.mark.parametrize(
+    ("fault", "error"), [("silence", "timed out"), ("close", "Remote end closed"), ("502", "502")]
+)
+def test_code_that_takes_one_failure_for_a_success_loses_its_write(fault, error):
+    def run(service):
+        try:
+            post(service)
+        except (OSError, Rejected) as failure:
+            if not str(failure).startswith(error):
+                raise
+
+    text = failure_of(check_http, run)
+    assert failed_cases(text) == {f"POST /charges: {fault} before the commit"}
+    assert "never committed" in text
+
+
+def test_a_resend_whose_generator_is_used_up_has_lost_its_content():
+    def run(service):
+        rows = iter([service.name])
+        with suppress(Rejected):
+            return post(service, body=json.dumps({"rows": list(rows)}))
+        post(service, body=json.dumps({"rows": list(rows)}))
+
+    text = failure_of(check_http, run, only="POST /charges: 429 before the commit")
+    assert "without its content" in text
+
+
+def test_a_keyed_form_is_the_same_request_with_a_new_boundary():
+    @twice
+    def run(service):
+        options = {"files": {"file": service.name}, "headers": {"Key": service.name}}
+        requests.post(f"{service.url}/files", timeout=60, **options).raise_for_status()
+
+    only = "POST /files: reset after the commit"
+    assert check_http(run, idempotency_key="Key", only=only).finished == 1

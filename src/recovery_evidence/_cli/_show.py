@@ -95,10 +95,10 @@ def say_what_is_left(snapshot: Snapshot, arguments: argparse.Namespace) -> None:
         say("It is unfinished: send its task again. Nothing runs it by itself.")
     elif snapshot.state is OperationState.QUARANTINED:
         say("With --committed, add --receipt TEXT to store the result that later calls get.")
+        say("Write it as JSON, unless the function returns str.")
     elif snapshot.state is OperationState.COMPLETED and snapshot.receipt is None:
-        say(
-            "No result is stored, so a once function that returns a value raises when called again."
-        )
+        say("No result is stored. That is in order for a function that returns None.")
+        say("A once function that returns a value raises when it is called again.")
         say(
             "To store one, add it to the end of this line, as JSON unless the function returns str:"
         )

@@ -5,7 +5,7 @@ The caller's hooks run outside, since what they do is no part of the attempt aro
 
 import threading
 from collections.abc import Awaitable, Callable
-from contextvars import ContextVar, copy_context
+from contextvars import Context, ContextVar, copy_context
 from typing import Any, TypeVar, TypeVarTuple
 
 from . import _process
@@ -79,6 +79,13 @@ def call_unseen(work: Callable[[*_Ts], _T], *arguments: *_Ts) -> _T:
         return work(*arguments)
     finally:
         _unseen.set(around)
+
+
+def unseen_context() -> Context:
+    """A copy of this context, in which this thread's requests are passed over."""
+    context = copy_context()
+    context.run(_unseen.set, (innermost.get(), threading.get_ident()))
+    return context
 
 
 def is_unseen() -> bool:

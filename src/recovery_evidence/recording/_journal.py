@@ -206,7 +206,9 @@ class Journal:
           an `Enum` or a `Literal` of text or numbers: JSON. A `datetime` keeps its offset, but not
           its zone.
         - A dataclass, an attrs class, a `TypedDict`, a `NamedTuple` or a model of pydantic 2.11 or
-          newer: JSON, field by field. A model's private attributes are left out.
+          newer: JSON, field by field. A model's private attributes are left out, and after a replay
+          all its fields count as set. A replay makes the value anew, so its class must not read
+          the clock.
         - Lists, tuples, sets, deques, dicts and unions of these: JSON. If a union's members look
           alike, the receipt names the class, and fits only while the class has that name.
 
@@ -220,8 +222,8 @@ class Journal:
                 and another intent is refused. Include every argument that `find` or `void` depends
                 on. None says that the name alone identifies the work. If you give neither, the
                 name's template has to mention each parameter in which a call passes data: text,
-                bytes, a number, a date or time, a `UUID`, an `Enum`, a container, or a dataclass,
-                attrs or pydantic value other than `self`.
+                bytes, a number, a date or time, a `UUID`, a path, an `Enum`, a container, or a
+                dataclass, attrs, msgspec or pydantic value other than `self`.
             amendable: Lets a call bring a new intent if the operation is ready, as for a second
                 card after a declined one.
             lease: Seconds, or a `timedelta`, after which another call may end this one's attempt.

@@ -116,12 +116,16 @@ TREACHEROUS = [
     Kind(list[int], st.tuples(st.integers())),
     Kind(dict[str, int], st.builds(OrderedDict, a=st.integers())),
 ]
+TODAY = {"init": False, "default_factory": date.today}
 REFUSED = [
     model(key=(pydantic.SecretStr, ...)),
     model(lines=(Iterable[int], ...)),
     model(body=(bytes | str, ...)),
     model(key=(str, pydantic.Field(exclude=True))),
     model(corner=(Corner, ...)),
+    model(day=(date, pydantic.Field(exclude=True, default_factory=date.today))),
+    dataclasses.make_dataclass("Dated", [("day", date, dataclasses.field(**TODAY))]),
+    attrs.make_class("Stamped", {"day": attrs.field(type=date, init=False, factory=date.today)}),
     *[Corner, Rate, Literal[b"a"], Aliased, NeedsMore, Json, Tree, object],
     *[Sequence[int], AbstractSet[int], Iterable[int], OrderedDict[int, int]],
     *[dict[tuple[int, int], int], dict[int | str, int], dict[Level, int]],
@@ -218,7 +222,7 @@ def dissected(value):
 
 
 def gate(journal, annotation, work):
-    def function(order):
+    def function(order, work=work):  # in a closure, other work would make it another function
         return work()
 
     function.__annotations__ = {"return": annotation}

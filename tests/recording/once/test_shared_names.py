@@ -121,3 +121,25 @@ def test_the_memory_of_names_forgets_the_oldest_at_its_bound(monkeypatch):
     assert journal.once(name)(send_mail)(0) == "ch_1"
     with pytest.raises(TypeError, match="order-1"):
         journal.once(name)(send_mail)(1)
+
+
+def test_functions_under_a_decorator_without_wraps_are_told_apart():
+    def logged(function):
+        return lambda order: function(order)
+
+    journal = MemoryJournal()
+    journal.once("order-{order}")(logged(charge))
+    with pytest.raises(TypeError, match="around send_mail in .* same names as .*around charge in"):
+        journal.once("order-{order}")(logged(send_mail))
+
+
+def test_a_partial_with_other_data_does_not_get_the_first_ones_result():
+    def post(path, order):
+        return path
+
+    journal = MemoryJournal()
+    assert journal.once("order-{order}")(partial(post, "/charge"))(17) == "/charge"
+    assert journal.once("order-{order}")(partial(post, "/charge"))(17) == "/charge"
+    with pytest.raises(TypeError, match="was completed by"):
+        journal.once("order-{order}")(partial(post, "/mail"))(17)
+    assert journal.once("order-{order}", intent=None)(partial(post, "/mail"))(18) == "/mail"

@@ -11,12 +11,14 @@ from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from functools import partial, wraps
 from http import HTTPStatus
+from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import MagicMock, Mock
 from uuid import UUID
 
 import attrs
 import httpx
+import msgspec
 import pydantic
 import pytest
 import wrapt
@@ -313,7 +315,8 @@ class Address(pydantic.BaseModel):
 
 DATA = ["", b"a", 900, True, 1.5, Decimal(1), date(2026, 1, 2), time(9), timedelta(1), UUID(int=1)]
 DATA += [Colour.RED, [], (1,), {"a": 1}, {1}, Card("a"), Address(street="a")]
-DATA += [attrs.make_class("Line", [])()]
+DATA += [attrs.make_class("Line", [])(), msgspec.defstruct("Item", [])(), Path("a.pdf")]
+DATA += [pydantic.SecretStr("a"), pydantic.HttpUrl("https://shop.test")]
 
 
 @pytest.mark.parametrize("value", DATA, ids=lambda value: type(value).__name__)
@@ -328,6 +331,15 @@ def test_data_that_the_name_leaves_out_is_refused_before_anything_runs(value):
         with pytest.raises(TypeError, match=f"leaves out '{parameter}'.*an intent.*`intent=None`"):
             call()
     assert list(journal.operations()) == []
+
+
+@pytest.mark.parametrize(
+    ("value", "cure"), [(900, '"{b}"'), (Card("a"), '"{b.token}"'), ([1], "`intent_digest`")]
+)
+def test_the_refusal_suggests_an_intent_that_takes_the_value(value, cure):
+    with pytest.raises(TypeError) as caught:
+        MemoryJournal().once("refund-{a}")(identify)(17, value)
+    assert cure in str(caught.value)
 
 
 def test_a_client_a_session_self_and_a_default_are_no_data():

@@ -12,6 +12,7 @@ import anyio
 import httpx
 import pytest
 import trio
+from asgiref.sync import async_to_sync
 
 from recovery_evidence.adapters import watched_clients
 from recovery_evidence.recording import AttemptSealedError, NotDoneError
@@ -265,3 +266,10 @@ def test_a_write_that_is_under_way_in_a_started_thread_is_not_sent_by_its_starte
         post(server.url)
 
     assert (run(work).state, server.commits) == (QUARANTINED, 1)
+
+
+def test_a_failed_attempt_that_used_asgiref_leaves_its_thread_free(post, serve):
+    """asgiref copies a pool job's context back into its caller's."""
+    assert deliver(then_fail(async_to_sync(asyncio.sleep), 0), watched_clients) == (READY, KeyError)
+    post((server := serve()).url)
+    assert server.commits == 1

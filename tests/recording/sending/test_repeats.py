@@ -138,6 +138,20 @@ def test_a_batch_that_starts_over_does_not_repeat_what_succeeded_after_its_failu
     assert server.committed == ["/2", "/1"]
 
 
+def test_a_loop_whose_first_read_mends_its_last_does_not_repeat_its_write(any_client, serve, run):
+    server = serve()
+    server.read_statuses.extend([200, 503])
+    steps = ["GET /account", "POST /refund", "GET /account"] * 2
+    assert (run(script(any_client, server, *steps)), server.commits) == (REFUSED, 1)
+
+
+def test_a_loop_that_has_polled_twice_goes_on_after_a_mended_read(any_client, serve, run):
+    server = serve()
+    server.read_statuses.extend([200, 200, 503])
+    steps = ["GET /state", "POST /poll"] * 2 + ["GET /state", "GET /state", "POST /poll"]
+    assert (run(script(any_client, server, *steps)), server.commits) == (DONE, 3)
+
+
 def test_a_loop_that_starts_over_at_a_second_host_is_stopped(any_client, serve, run):
     first, second = serve("commit, 200", "429"), serve()
     steps = [script(any_client, server, "POST /1", "POST /2") for server in (first, second)]

@@ -1,9 +1,15 @@
 """An ending completes its operation only if no write is unanswered, or failed and unmended."""
 
+import asyncio
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
+from io import BytesIO
 
+import aiohttp
+import httpx
 import pytest
+import requests
+from urllib3 import Retry
 
 from recovery_evidence.adapters import http_rules, watched_clients
 from recovery_evidence.recording import Found, NotDoneError, require_attempt
@@ -140,3 +146,48 @@ def test_a_streamed_answer_that_breaks_is_not_done(serve, run, stack):
             list(session.post(url, stream=True).iter_content(1))
 
     assert run(work) == NOT_DONE
+
+
+def test_a_308_with_no_location_asks_for_the_next_chunk(serve, run):
+    """Google's resumable uploads answer in this way."""
+    statuses = iter([308, 200])
+    client = httpx.Client(transport=httpx.MockTransport(lambda _: httpx.Response(next(statuses))))
+    chunks = (b"first", b"end")
+    assert run(lambda: [client.put("http://127.0.0.1", content=each) for each in chunks]) == DONE
+
+
+def test_a_swallowed_failure_to_get_a_token_is_not_done(any_client, serve):
+    any_client.set_header("Content-Type", "application/x-www-form-urlencoded")
+    work = script(any_client, serve("503"), "POST /token grant_type=x")
+    assert deliver(work, watched_clients) == NOT_DONE
+
+
+async def form_with_aiohttp(url, to):
+    form = aiohttp.FormData({"to": to.decode()})
+    form.add_field("letter", b"17", filename="letter.pdf")
+    async with aiohttp.request("POST", url, data=form):
+        pass
+
+
+@pytest.mark.parametrize(
+    "send",
+    [
+        lambda url, to: asyncio.run(form_with_aiohttp(url, to)),
+        lambda url, to: requests.post(url, BytesIO(to)),
+        lambda url, to: httpx.post(url, files={"to": BytesIO(to)}),
+    ],
+    ids=["aiohttp", "requests", "httpx"],
+)
+@pytest.mark.parametrize(("second", "ending"), [(b"ann", DONE), (b"bob", NOT_DONE)])
+def test_a_stream_in_memory_is_mended_only_by_the_same_content(serve, run, send, second, ending):
+    url = serve("429").url
+    assert run(lambda: [send(url, to) for to in (b"ann", second)]) == ending
+
+
+def test_not_processed_is_asked_about_the_last_answer_when_urllib3s_retries_run_out(serve):
+    server, retry = serve("429", "429"), Retry(1, status_forcelist=[429], allowed_methods=None)
+    rules = http_rules(not_processed=lambda response: response.status == 429)
+    with requests.Session() as session:
+        session.mount(server.url, requests.adapters.HTTPAdapter(max_retries=retry))
+        ending = deliver(lambda: session.post(server.url), watched_clients, rules)
+    assert (ending, server.commits) == ((READY, requests.exceptions.RetryError), 0)

@@ -2,17 +2,23 @@
 
 import http.client
 import itertools
+import logging
+import smtplib
+import sys
 import textwrap
+import traceback
+from functools import partial
 from unittest import mock
 
 import httpcore._trace
+import httpx
 import pytest
 
 from recovery_evidence.adapters import watched_clients
 from recovery_evidence.recording import MemoryJournal
 from tests.support import python
 from tests.support.clients import Httpx, Requests, through_http_client
-from tests.support.deliveries import deliver, then_fail
+from tests.support.deliveries import DONE, deliver, then_fail
 from tests.support.interrupts import raise_at_point
 from tests.support.journals import COMPLETED, QUARANTINED, READY
 
@@ -202,14 +208,66 @@ def test_an_interrupt_at_any_point_of_a_request_leaves_no_wrong_state(serve, mak
         with operation.attempt(watched_clients):
             client.send("POST", f"{server.url}/{point}")
 
+    # An interrupt there leaks a lock of the client itself, whose `close` would then hang.
+    spared = ("httpcore._synchronization", "threading")
     states, step = {}, max(1, 700 // cases)
     for point in itertools.count(1, step):
         with make() as client:
             operation = MemoryJournal().operation("a")
-            if raise_at_point(point, KeyboardInterrupt(), work) is None:
+            if raise_at_point(point, KeyboardInterrupt(), work, spared) is None:
                 break
             states[f"/{point}"] = operation.state
     assert {READY, QUARANTINED} <= set(states.values())
     assert [path for _, path in server.seen if states.get(path) is READY] == []
     assert {path for path in states if states[path] is COMPLETED} <= set(server.committed)
     assert deliver(lambda: through_http_client(server.dead.url), watched_clients).state is READY
+
+
+def test_a_handler_finds_only_loggings_own_frames_between_itself_and_the_caller():
+    """loguru's usual handler takes the first other frame for the line's origin."""
+    origins = []
+
+    class Intercept(logging.Handler):
+        def emit(self, record):
+            frames = traceback.extract_stack()[-2::-1]
+            origins.append(next(each.name for each in frames if each.filename != logging.__file__))
+
+    def view():
+        logger.warning("paid")
+
+    logger = logging.Logger("shop")
+    logger.addHandler(Intercept())
+    deliver(view)
+    view()
+    assert origins == ["view", "view"]
+
+
+def test_a_factory_in_the_place_of_httpxs_client_works_inside_an_attempt():
+    transport = httpx.MockTransport(lambda request: httpx.Response(200))
+    deliver(lambda: None)
+    with mock.patch("httpx.Client", partial(httpx.Client, transport=transport)):
+        assert deliver(lambda: httpx.Client().post("http://127.0.0.1"), watched_clients) == DONE
+
+
+def test_a_fake_in_the_place_of_smtplibs_class_is_left_as_it_is():
+    calls = []
+
+    class Fake:
+        def connect(self):
+            calls.append("connect")
+
+        def sendmail(self, sender, recipient, text):
+            calls.append(recipient)
+
+    def work():
+        smtplib.SMTP().connect()
+        smtplib.SMTP().sendmail("shop@shop.test", "ann@shop.test", "Shipped")
+
+    with mock.patch("smtplib.SMTP", Fake):
+        assert deliver(work, watched_clients) == DONE
+    assert calls == ["connect", "ann@shop.test"]
+
+
+def test_a_mock_in_the_place_of_a_whole_library_hides_no_error():
+    with mock.patch.dict(sys.modules, requests=mock.MagicMock()):
+        assert deliver(then_fail(list), watched_clients) == (QUARANTINED, KeyError)

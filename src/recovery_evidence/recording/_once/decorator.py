@@ -15,7 +15,7 @@ from .._storage.recorder import Source
 from .._threads import run_blocking
 from .call import OnceCall, Options, Prepared
 from .converter import Converter
-from .introspection import apparent_signature, is_async, label_of
+from .introspection import apparent_signature, bound_data, is_async, label_of
 from .parameters import (
     check_no_argument_is_added,
     check_no_argument_is_kept,
@@ -85,7 +85,8 @@ def make_decorator(options: Options) -> _Function:
 def _decorate(options: Options, twins: set[str], function: _Function) -> _Function:
     if not callable(function) or isinstance(function, staticmethod):
         wrong_type("once", function, "a function; @staticmethod and @classmethod go above it")
-    identity = Identity(label_of(function), is_async(function), twins)
+    bound = bound_data(function) if options.intent is ... else []
+    identity = Identity(label_of(function), is_async(function), twins, bound)
     for option, each in {"once": function, **options.hooks}.items():
         if inspect.isgeneratorfunction(each) or inspect.isasyncgenfunction(each):
             raise TypeError(f"{option}: expected a function, got a generator function")

@@ -6,9 +6,12 @@ import inspect
 import sys
 import typing
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from contextlib import suppress
+from enum import Enum
 from functools import partial
 from inspect import Parameter, Signature
-from types import NoneType, SimpleNamespace
+from numbers import Number
+from types import FunctionType, NoneType, SimpleNamespace
 from typing import Any
 
 import attrs
@@ -86,9 +89,28 @@ def layers(function: Any) -> list[Any]:
 
 
 def label_of(function: Callable[..., Any]) -> str:
-    """Text that tells the function from others, and is the same each time its `def` runs."""
-    innermost = layers(function)[-1]
-    named = innermost if hasattr(innermost, "__qualname__") else type(innermost)
+    """Text that tells the function from others, and is the same each time its `def` runs.
+
+    A decorator without `wraps` gives all its functions one name, so those that it holds count too.
+    """
+    found = [layers(function)[-1]]
+    for each in found:
+        for cell in getattr(each, "__closure__", None) or ():
+            with suppress(ValueError):  # the cell is still empty
+                if type(inner := cell.cell_contents) is FunctionType and inner not in found:
+                    found.append(inner)
+    return ", around ".join(map(_place_of, found))
+
+
+def bound_data(function: Callable[..., Any]) -> list[object]:
+    """The text and numbers that a `partial` adds, as in `partial(post, "/charges")`."""
+    partials = [each for each in layers(function) if isinstance(each, partial)]
+    values = (value for each in partials for value in (*each.args, *each.keywords.values()))
+    return [each for each in values if isinstance(each, (str, bytes, Number, Enum))]
+
+
+def _place_of(function: Any) -> str:
+    named = function if hasattr(function, "__qualname__") else type(function)
     if (code := getattr(named, "__code__", None)) is None:
         return f"{named.__qualname__} in {getattr(named, '__module__', None)}"
     line = f":{code.co_firstlineno}" if named.__name__ == "<lambda>" else ""

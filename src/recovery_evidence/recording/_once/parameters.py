@@ -6,6 +6,7 @@ from enum import Enum
 from functools import partial
 from inspect import BoundArguments, Parameter, Signature
 from numbers import Number
+from pathlib import PurePath
 from types import FunctionType, MethodType
 from typing import Any
 from uuid import UUID
@@ -24,7 +25,7 @@ _Function = Callable[..., Any]
 _REMEDY = "put that decorator above `once`, or give functions in place of the templates"
 
 # Text and bytes are sequences. `Container` would be too wide, since a database session is one.
-_DATA = (Sequence, Number, Mapping, MappingView, Set, date, time, timedelta, UUID, Enum)
+_DATA = (Sequence, Number, Mapping, MappingView, Set, date, time, timedelta, UUID, Enum, PurePath)
 
 
 def check_no_data_is_left_out(call: BoundArguments, in_name: set[str]) -> None:
@@ -37,13 +38,26 @@ def check_no_data_is_left_out(call: BoundArguments, in_name: set[str]) -> None:
         if any(map(_is_data, value.values() if kind is Parameter.VAR_KEYWORD else values)):
             raise TypeError(
                 f"once: the name leaves out {name!r}, so a call with another value would get this "
-                f'call\'s result. Give an intent, such as `intent="{{{name}}}"`, or say with '
+                f"call's result. Give an intent, such as {_intent_for(name, value)}, or say with "
                 "`intent=None` that the name alone identifies the work"
             )
 
 
 def _is_data(value: object) -> bool:
-    return issubclass(type(value), _DATA) or field_names(type(value)) is not None
+    cls = type(value)
+    if issubclass(cls, _DATA) or field_names(cls) is not None:
+        return True
+    # These are the models of pydantic 1 and msgspec, and pydantic's own types, such as a URL.
+    is_model = hasattr(cls, "__fields__") or hasattr(cls, "__struct_fields__")
+    return is_model or cls.__module__.partition(".")[0] in ("pydantic", "pydantic_core")
+
+
+def _intent_for(name: str, value: object) -> str:
+    if isinstance(value, (str, Number, UUID, Enum)) or type(value) is date:
+        return f'`intent="{{{name}}}"`'
+    if fields := field_names(type(value)):
+        return f'a template of its fields, like `intent="{{{name}.{fields[0]}}}"`'
+    return "a function of the arguments that returns an `intent_digest`"
 
 
 def checked_hook(

@@ -59,6 +59,8 @@ def _why_not_exact(cls: Any, *, in_model: bool) -> str | None:
         return "would be used up by storing it"
     if is_model(cls) and any(it.exclude and it.is_required() for it in cls.model_fields.values()):
         return "excludes a field that it requires"
+    if not set(_factories_of_unstored_fields(origin)) <= {None, *_CONTAINERS}:
+        return "has a field that is not stored, and whose factory could give a replay another value"
     if in_model:
         is_blurred = (
             is_union(cls) and str in members and any(it in members for it in _WRITTEN_AS_TEXT)
@@ -75,6 +77,18 @@ def _why_not_exact(cls: Any, *, in_model: bool) -> str | None:
     if origin in (dict, abc.Mapping) and members and not _is_key(members[0]):
         return "has keys that would not come back from JSON, where each key is text"
     return None
+
+
+def _factories_of_unstored_fields(cls: Any) -> list[Any]:
+    """With today's date as such a default, a receipt would read back the same only for a day."""
+    if is_model(cls):
+        return [each.default_factory for each in cls.model_fields.values() if each.exclude]
+    if attrs.has(cls):
+        defaults = [each.default for each in attrs.fields(cls) if not each.init]
+        return [each.factory for each in defaults if getattr(each, "takes_self", None) is False]
+    fields = dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ()
+    factories = [each.default_factory for each in fields if not each.init]
+    return [each for each in factories if each is not dataclasses.MISSING]
 
 
 def _parts_of(cls: Any) -> list[Any]:

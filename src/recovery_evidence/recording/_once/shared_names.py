@@ -19,6 +19,7 @@ class Identity(NamedTuple):
     label: str
     is_async: bool
     twins: set[str]  # the labels of all functions under its decorator object, its own among them
+    bound: list[object]  # what a `partial` adds, if no intent says whether that matters
 
     def does_other_work_than(self, other: "Identity") -> bool:
         return other.label not in self.twins and other.is_async == self.is_async
@@ -50,7 +51,13 @@ def note_completion(location: str, name: str, function: Identity) -> None:
 
 def check_replay(location: str, name: str, function: Identity) -> None:
     earlier = _completed.get((location, name))
-    if earlier is not None and function.does_other_work_than(earlier):
+    if earlier is None:
+        return
+    # A `partial` may be made for each order, so its data is compared only for one name.
+    has_other_data = earlier.twins is not function.twins and earlier.bound != function.bound
+    if function.does_other_work_than(earlier) or (
+        has_other_data and earlier.label == function.label
+    ):
         raise TypeError(
             f"name: {name!r} was completed by {earlier.label}, so {function.label} did not run; "
             + _REMEDY

@@ -34,6 +34,7 @@ class Book:
         self.last_write: Hop | None = None
         self._successes: dict[object, Hop] = {}  # writes, by what they sent to any host
         self._latest_successes: deque[Hop] = deque(maxlen=MAX_REMEMBERED_REQUESTS)
+        self._first_sends: dict[object, int] = {}  # the moment, by route
         self._failures: dict[object, Hop] = {}  # by what would mend them, the latest last
         self._doubts: dict[object, list[Hop]] = {}  # the same
         self._redirects: dict[object, Hop] = {}  # writes, by the place to which they lead
@@ -50,17 +51,26 @@ class Book:
             hop.redirected_write = self._redirects.get((hop.identity.path, hop.identity.query))
         elif hop.sender is not Sender.CODE:
             self._last_page_write = hop
-        else:
+        if hop.sender is Sender.CODE:
             self._note_resend(hop)
 
     def _note_resend(self, hop: Hop) -> None:
-        """A batch that goes on past a failure, and is then run again, resends that write first."""
+        """A loop that starts over can mend the failure before it comes to its earlier writes.
+
+        A batch that went on past a failed write sends that one again first. And in "read, write,
+        read", the first read of the new round mends the last one of the old.
+        """
         route = _route(hop.identity)
+        first_send = self._first_sends.setdefault(_bounded(self._first_sends, route), hop.began)
         failed = self._failures.get(route)
-        if failed is not None and failed.status not in _MOVED and _is_own_write(failed):
-            while self._latest_successes and self._latest_successes[-1].began > failed.began:
+        if failed is None or failed.status in _MOVED or failed.thread is not None:
+            return
+        if failed.is_write or first_send < failed.began:
+            while self._latest_successes and self._latest_successes[-1].began > first_send:
                 success = self._latest_successes.pop()
-                success.is_behind_a_restart = _route(success.identity) != route
+                is_in_batch = failed.is_write and success.began > failed.began
+                if _route(success.identity) != route:
+                    success.is_behind_a_restart = is_in_batch or not success.is_poll
 
     def note_refused(self, hop: Hop) -> None:
         """The hop was never let in, so it mends nothing. Its work is still to be done."""
@@ -70,6 +80,8 @@ class Book:
     def note_answered(self, hop: Hop, status: int, location: str | None) -> None:
         """`status` is what the answer amounts to, and `location` is where it leads."""
         self._close(hop)
+        if status == 308 and location is None:  # Google's uploads answer each chunk in this way
+            status = 200
         identity, route = hop.identity, _route(hop.identity)
         is_doubtful = status == 408 or status >= 500
         if is_doubtful or status in _TRY_LATER or (hop.is_refuted and status < 400):
@@ -106,6 +118,7 @@ class Book:
 
     def _note_success(self, hop: Hop, status: int, location: str | None) -> None:
         if hop.is_write and (status < 300 or status in _SEE_OTHER):
+            hop.is_poll = _at_any_host(hop.identity) in self._successes
             self._successes[_bounded(self._successes, _at_any_host(hop.identity))] = hop
             self._latest_successes.append(hop)
             self._has_page_succeeded |= hop.sender is not Sender.CODE and status not in _MOVED
@@ -187,7 +200,9 @@ class Book:
         """A write of the attempt that is not known to be done."""
         unanswered = (hop for twins in self.unanswered.values() for hop in twins)
         for hop in (*self.standing_doubts(), *unanswered, *self._failures.values()):
-            if hop.is_write and hop.sender is not Sender.PAGE and not hop.is_in_live_thread:
+            # If a request for a token has failed, an SDK never gets as far as its write.
+            is_needed = hop.is_write or (hop.identity.method == "POST" and self.last_write is None)
+            if is_needed and hop.sender is not Sender.PAGE and not hop.is_in_live_thread:
                 return hop
         return None if self._has_page_succeeded else self._last_page_write
 

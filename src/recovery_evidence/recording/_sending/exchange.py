@@ -126,7 +126,12 @@ class Exchange:
     def __exit__(self, cls: object, error: BaseException | None, traceback: object) -> None:
         self._is_open, self._subject = False, None
         _current.set(self._around)
-        if error is not None:
+        if error is None:
+            return
+        heard, hop = self._heard, self.hop
+        if heard is not None and heard[0] >= 400 and hop is not None and hop.status is None:
+            self.answered(heard[0], heard[1].items())  # the client's own retries have run out
+        else:
             self.failed(error)
 
     # The hooks. A watched client's own go first.

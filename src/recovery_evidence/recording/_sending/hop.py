@@ -47,7 +47,9 @@ class Hop:
     is_refuted: bool = False
     status: int | None = None
     is_behind_a_restart: bool = False
-    """It succeeded between another write's failure and that write's resend."""
+    """It succeeded, and then an earlier request was sent again after a failure."""
+    is_poll: bool = False
+    """The same write had succeeded before."""
     failure: Cause | None = None
     failed_at: int = 0
     redirected_write: "Hop | None" = None

@@ -5,7 +5,7 @@ is refused in three cases:
 
 1. Another write is in doubt.
 2. The same write has succeeded, and a loop has started over: a later failure is unmended, or a
-   write that had failed before that success has been sent again.
+   request from before that success has failed and been sent again.
 3. The same write is still unanswered, or was answered with a redirect that may follow a commit.
 
 An attempt shares this with the attempts around it and inside it, but not with one beside it.

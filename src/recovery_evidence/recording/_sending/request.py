@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from hashlib import sha256
+from io import BytesIO
 from typing import NamedTuple, Self, final
 from urllib.parse import unquote, urlsplit
 
@@ -107,16 +108,19 @@ class Identity(NamedTuple):
     path: str
     query: str
     content: bytes | str | None
-    """The body's digest. A streamed body cannot be read twice, so this is its length, if known."""
+    """The body's digest. For a stream, it is the length, if known, and what is in memory of it."""
     key: str | None
     """An idempotency key. The server is trusted to act once for each."""
 
     @classmethod
-    def of(cls, request: Request) -> Self:
-        url = urlsplit(request.url)
+    def of(cls, request: Request, stream: object = None) -> Self:
+        """`stream` is a streamed body, or the fields from which it is made."""
+        url, content = urlsplit(request.url), _content(request)
+        if isinstance(content, str) and (parts := list(_parts_in_memory(stream))):
+            content += " " + sha256(b"".join(sha256(each).digest() for each in parts)).hexdigest()
         key = request.headers.get("idempotency-key", "").strip() or None
         origin, path, query = f"{url.scheme}://{url.netloc}", request.path, url.query
-        return cls(request.method, origin, unquote(path), unquote(query), _content(request), key)
+        return cls(request.method, origin, unquote(path), unquote(query), content, key)
 
     @property
     def twin(self) -> object:
@@ -143,6 +147,17 @@ def _content(request: Request) -> bytes | str | None:
             return str(len(body))
         body = body.replace(boundary, b"")
     return sha256(body).digest()
+
+
+def _parts_in_memory(stream: object) -> Iterator[bytes]:
+    """A file or a generator cannot be read twice, so it gives nothing."""
+    if isinstance(stream, (bytes, str)):
+        yield stream if isinstance(stream, bytes) else stream.encode(errors="surrogatepass")
+    elif isinstance(stream, BytesIO) and not stream.closed:
+        yield stream.getvalue()
+    elif isinstance(stream, (list, tuple, dict)):
+        for part in stream.items() if isinstance(stream, dict) else stream:
+            yield from _parts_in_memory(part)
 
 
 def _as_text(value: object) -> str:

@@ -15,14 +15,6 @@ Handlers = Mapping[str, Handler]
 MOCKS = ("respx", "responses")
 
 
-class Library(NamedTuple):
-    module: str
-    handlers: Handlers
-    """By the path of each method in the module, such as `"Client.send"`."""
-    is_timeout: Callable[[ModuleType, object], bool] | None = None
-    """For the library's timeouts that are no `TimeoutError`."""
-
-
 def make_wrapper(theirs: Any, handler: Handler) -> Any:
     """Someone else may wrap our wrapper, and we then wrap theirs, since it may never call ours.
 
@@ -63,6 +55,15 @@ def make_wrapper(theirs: Any, handler: Handler) -> Any:
     # goes with it, and the next attempt puts ours back.
     vars(ours).update(vars(theirs) if type(theirs) is FunctionType else {}, _wraps=theirs)
     return ours
+
+
+class Library(NamedTuple):
+    module: str
+    handlers: Handlers
+    """By the path of each method in the module, such as `"Client.send"`."""
+    is_timeout: Callable[[ModuleType, object], bool] | None = None
+    """For the library's timeouts that are no `TimeoutError`."""
+    make_wrapper: Callable[[Any, Handler], Any] = make_wrapper
 
 
 @cache

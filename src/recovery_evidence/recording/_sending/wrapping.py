@@ -28,7 +28,7 @@ from .libraries import (
     urllib3,
 )
 from .places import find_place
-from .wrapper import Library, is_our_wrapper, make_wrapper
+from .wrapper import Library, is_our_wrapper
 
 _FILES = (
     aiohttp,
@@ -73,7 +73,7 @@ def are_libraries_wrapped() -> bool:
 def is_timeout(*errors: BaseException | None) -> bool:
     """Whether one of these is a timeout that its library does not derive from `TimeoutError`."""
     for name, library in _LIBRARIES.items():
-        with suppress(AttributeError):  # the library is not as we expect
+        with suppress(AttributeError, TypeError):  # the library has changed, or is a mock
             is_theirs, module = library.is_timeout, sys.modules.get(name)
             if is_theirs and module and any(is_theirs(module, each) for each in errors):
                 return True
@@ -105,8 +105,11 @@ def _wrap(library: Library, module: ModuleType) -> bool:
         try:
             cls = attrgetter(class_path)(module)
             theirs = next(vars(each)[name] for each in cls.__mro__ if name in vars(each))
+            package = library.module.partition(".")[0]
+            if not any(each.__module__.partition(".")[0] == package for each in cls.__mro__):
+                raise TypeError  # a test's fake, which need not behave as our wrappers expect
             if not is_our_wrapper(theirs):
-                setattr(cls, name, make_wrapper(theirs, handler))
+                setattr(cls, name, library.make_wrapper(theirs, handler))
         except (AttributeError, StopIteration, TypeError):
             is_as_expected = False
             if library.module not in _logged:

@@ -3,6 +3,7 @@
 import os
 import socket
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -10,6 +11,7 @@ from weakref import WeakSet
 
 import attrs
 
+from ..._util import bounds
 from .case import Case
 from .listener import Listener
 
@@ -60,6 +62,7 @@ class Running:
     def __init__(self) -> None:
         self.ports: dict[int, int] = {}  # of its connections to the check, by their descriptors
         self._threads: WeakSet[threading.Thread] = WeakSet()
+        self._workers: WeakSet[threading.Thread] = WeakSet()  # those that do no mere chores
         self._caller: threading.Thread | None = None
         self._call: Call | None = None
         self._pid = 0
@@ -90,9 +93,30 @@ class Running:
     def works_in_this_thread(self) -> bool:
         """A daemon thread of `run` does chores, such as a heartbeat, whose pauses never end."""
         thread = threading.current_thread()
-        return thread is self._caller or (thread in self._threads and not thread.daemon)
+        return thread is self._caller or thread in self._workers
 
     def start_thread(self, start: Callable[..., Any], thread: threading.Thread) -> None:
         if self.has_this_thread():
             self._threads.add(thread)
+            # FastAPI's test client runs the application in daemon threads of anyio.
+            if not thread.daemon or _package_of(thread) == "anyio":
+                self._workers.add(thread)
         start(thread)
+
+    def end_leftover_threads(self) -> bool:
+        """Whether there were any. After the check, their requests would go to the real hosts."""
+        own = [each for each in self._workers if _package_of(each) not in ("anyio", "concurrent")]
+        leftovers = [each for each in own if each.is_alive()]
+        timers = [each for each in leftovers if isinstance(each, threading.Timer)]
+        was_pending = any(not each.finished.is_set() for each in timers)
+        for timer in timers:
+            timer.cancel()
+        deadline = time.monotonic() + bounds.MAX_LEFTOVER_SECONDS
+        for thread in leftovers:
+            thread.join(deadline - time.monotonic())
+        return was_pending or any(each.is_alive() for each in leftovers)
+
+
+def _package_of(thread: threading.Thread) -> str:
+    work = getattr(thread, "_target", None) or thread
+    return str(getattr(work, "__module__", "")).partition(".")[0]

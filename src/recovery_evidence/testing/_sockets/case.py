@@ -51,7 +51,6 @@ class Case:
         self.has_used_journal = False  # this is not known of a fork
 
         # What the protocol saw after the fault.
-        self.reachable_sequels: set[Sequel] = set()
         self.has_outlasted_outage = False
         self.emptied_effect: str | None = None
 
@@ -81,6 +80,10 @@ class Case:
 
     def on_call(self) -> None:
         """The port is listening, and `run` is about to be called."""
+
+    def reaches(self, sequel: Sequel | None) -> bool:
+        """Whether `run` went on far enough after the fault to have met this."""
+        return False
 
     @property
     def has_late_write(self) -> bool:

@@ -11,8 +11,10 @@ import math
 import selectors
 import socket
 import ssl
+import threading
 import time
 from collections.abc import Awaitable, Callable, Container, Iterator
+from concurrent import futures
 from contextlib import contextmanager
 from types import ModuleType
 from typing import Any, TypeVar
@@ -44,9 +46,12 @@ class Clock:
         self._functions: list[tuple[object, object]] = []
 
         patches.callback(self._restore_modules)
-        self._functions += patches.wrap(time, "time monotonic", self._read)
+        self._functions += patches.wrap(time, "time monotonic perf_counter", self._read)
+        self._functions += patches.wrap(time, "time_ns monotonic_ns perf_counter_ns", self._read_ns)
         self._functions += patches.wrap(time, "sleep", self._sleep)
         self._functions += patches.wrap(asyncio, "sleep", self._sleep_in_task)
+        patches.wrap(threading.Event, "wait", self._wait_for_event)
+        patches.wrap(futures.Future, "result", self._wait_for_result)
         patches.wrap(selectors.DefaultSelector, "select", self._select)
         patches.wrap(socket.socket, "recv recv_into", self._receive)
         patches.wrap(ssl.SSLSocket, "read", self._receive)
@@ -71,6 +76,25 @@ class Clock:
     def _read(self, read: Callable[[], float]) -> float:
         is_ahead = self._ahead_seconds and self._running.has_this_thread()
         return read() + self._ahead_seconds if is_ahead else read()
+
+    def _read_ns(self, read: Callable[[], int]) -> int:
+        return read() + int(self._read(lambda: 0.0) * 1e9)
+
+    def _wait_for_event(
+        self, wait: Callable[..., bool], event: threading.Event, timeout: float | None = None
+    ) -> bool:
+        """`run` may time a request out by waiting for its thread, before the socket's timeout."""
+        if not (timeout and self._running.works_in_this_thread()):
+            return wait(event, timeout)
+        return self._wait(timeout, lambda seconds: wait(event, seconds), ())
+
+    def _wait_for_result(
+        self, result: Callable[..., _T], future: futures.Future[_T], timeout: float | None = None
+    ) -> _T:
+        if not (timeout and self._running.works_in_this_thread()) or future.done():
+            return result(future, timeout)
+        futures.wait([future], timeout)  # it waits for an event
+        return result(future, 0)
 
     def _sleep(self, sleep: Callable[[float], None], seconds: float) -> None:
         if not (self._running.works_in_this_thread() and 0 < seconds < math.inf):

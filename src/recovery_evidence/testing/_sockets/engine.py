@@ -37,6 +37,10 @@ _USE_THE_NAME = (
     "Each case must be new work, so make the order's id, the operation's name and any idempotency "
     "key from service.name."
 )
+_LEFT_THREADS = (
+    "run left a timer or a thread behind, which would reach the real hosts once the check is over. "
+    "Make run wait for its threads, also when it raises."
+)
 
 
 class Protocol(Generic[_C]):
@@ -91,8 +95,10 @@ def run_check(
             halt: _Halted | None = error
         else:
             halt = None
+        finally:
+            has_left_threads = harness.end_leftover_threads()
 
-    failures = []
+    failures = [f"{protocol.check}: {_LEFT_THREADS}"] * has_left_threads
     if engine.breaches:
         failures.append(
             report.describe_breaches(protocol.check, engine.breaches, len(engine.tried))
@@ -161,7 +167,7 @@ class _Engine(Generic[_C]):
         if script.fault.probe is None:
             return True
         probe = self._withstood.get(attrs.evolve(script, fault=script.fault.probe))
-        return probe is not None and script.fault.sequel in probe.reachable_sequels
+        return probe is not None and probe.reaches(script.fault.sequel)
 
     def _try_case(self, script: Script | None) -> None:
         for _ in range(_TRIES_TO_FIRE):

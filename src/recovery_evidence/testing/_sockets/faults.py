@@ -28,6 +28,7 @@ class Sequel(Enum):
     OUTAGE = auto()  # each further try meets the same fault
     KEY_IN_USE = auto()  # the next try with the same idempotency key gets a 409
     LOOKUP_MISSES = auto()  # reads find nothing, as the write is still on its way
+    NO_COMMIT = auto()  # `run` took the fault for a success, but this time the write is lost
     READS_REJECTED = auto()
     READS_RESET = auto()
 

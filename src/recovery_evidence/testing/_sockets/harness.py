@@ -67,6 +67,9 @@ class Harness(ExitStack):
             return call_in_forks(self._run, service, call, self._running, workers)
         return [self._worker.call(call, service)]
 
+    def end_leftover_threads(self) -> bool:
+        return bool(self._reach.hosts) and self._running.end_leftover_threads()
+
     def advice(self) -> str:
         """Sentences on what `run` was kept from doing, or nothing."""
         was_distrusted = self._listener is not None and self._listener.was_distrusted

@@ -12,6 +12,7 @@ import errno
 import importlib
 import ipaddress
 import os
+import re
 import socket
 import ssl
 import subprocess
@@ -20,7 +21,6 @@ import urllib.request
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NoReturn
-from unittest import mock
 from urllib.parse import urlsplit
 
 from .call import Running
@@ -33,6 +33,9 @@ from .text import printable
 # port, so it has to be an address by which `connect` can tell that the check is meant.
 _LISTED = "127.82.69.1"
 _INTERNET = (socket.AF_INET, socket.AF_INET6)
+
+_TO_A_PROXY = re.compile(rb"(CONNECT |[A-Z]+ https?://)\S+ HTTP/1")
+_NO_PROXY = "With hosts=, run cannot use a proxy. Make the client inside run, or with none."
 
 _Function = Callable[..., Any]
 
@@ -63,7 +66,9 @@ class Network:
             if scheme != "no":
                 port = urlsplit(url if "//" in url else f"//{url}").port
                 self._proxy_ports |= {port} if port else {80, 443, 1080}
-        patches.enter_context(mock.patch.dict(os.environ, no_proxy="*", NO_PROXY="*"))
+        for name in ("no_proxy", "NO_PROXY"):
+            patches.callback(_set_variable, name, os.environ.get(name))
+            _set_variable(name, "*")
         patches.wrap(socket.socket, "send sendall sendto sendmsg sendfile", self._send)
         patches.wrap(ssl.SSLSocket, "send write", self._send)
         patches.wrap(subprocess.Popen, "__init__", self._start_program)
@@ -116,6 +121,8 @@ class Network:
                 destinations.append(connection.getpeername())
             for each in destinations:
                 self._check_destination(each)
+            if args and isinstance(args[0], (bytes, memoryview)) and _TO_A_PROXY.match(args[0]):
+                self._refuse(PermissionError, _NO_PROXY)
         return send(connection, *args, **options)
 
     def _check_destination(self, address: tuple[Any, ...]) -> None:
@@ -125,10 +132,7 @@ class Network:
         if port == 53:  # a name server on loopback would pass the question on
             self._refuse(PermissionError, "With hosts=, run cannot ask a name server.")
         if port in self._proxy_ports:
-            advice = (
-                "With hosts=, run cannot use a proxy. Make the client inside run, or with none."
-            )
-            self._refuse(PermissionError, advice)
+            self._refuse(PermissionError, _NO_PROXY)
 
     def _look_up(self, look_up: _Function, host: Any, *args: Any, **options: Any) -> Any:
         name = as_name(host)
@@ -158,6 +162,10 @@ class Network:
         if call := self._running.call:
             call.note_refusal(advice, self._running.works_in_this_thread())
         raise error(code, advice)
+
+
+def _set_variable(name: str, value: str | None) -> None:
+    os.environ.pop(name, None) if value is None else os.environ.update({name: value})
 
 
 def _not_listed(host: str) -> str:

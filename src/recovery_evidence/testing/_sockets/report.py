@@ -95,7 +95,8 @@ _ADVICE = {
     ),
     Diagnosis.NEVER_GAVE_UP: (
         "A loop with no limit holds its worker for as long as an outage lasts, and what it does "
-        "when it gives up cannot be tested. Limit its tries or its time, at least in this test."
+        "when it gives up cannot be tested. Limit its tries or its time, at least in this test. "
+        "A limit that reads datetime.now, as backoff's max_time does, never sees the pauses pass."
     ),
     Diagnosis.UNKNOWN_PATH: (
         "If this is a fallback that does the same work in another way, the work may have been "

@@ -11,7 +11,7 @@ from typing_extensions import override
 from ..._errors import AttemptSealedError
 from ..exchange import ClientCall, Exchange, Sending, begin, join
 from ..places import Place, find_place, note_sent_outside
-from ..request import make_request
+from ..request import Identity, make_request
 from ..rules import rules_of
 from ..wrapper import Library, defining_package
 from .http_client import Method
@@ -54,7 +54,9 @@ def _begin(request: Any) -> _Send | None:
         if isinstance(body, sys.modules["aiohttp"].BytesPayload):
             body = body._value
         seen = make_request(request.method, request.url, request.headers.items(), body)
-        return Exchange(place, seen, client=rules, subject=request)
+        payloads = [part for part, *_ in getattr(body, "_parts", None) or [(body,)]]
+        identity = Identity.of(seen, [getattr(each, "_value", None) for each in payloads])
+        return Exchange(place, seen, client=rules, subject=request, identity=identity)
 
     target = request.url.raw_path
     try:

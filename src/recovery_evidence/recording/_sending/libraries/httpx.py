@@ -4,14 +4,13 @@ import sys
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import aclosing
 from functools import partial
-from hashlib import sha256
 from types import ModuleType
 from typing import Any, NamedTuple
 
 from ..._threads import run_blocking
 from ..exchange import ClientCall, Exchange, Sending, begin, join
 from ..places import Place, note_sent_outside
-from ..request import Identity, Request, make_request
+from ..request import Identity, make_request
 from ..rules import rules_of
 from ..wrapper import MOCKS, Library, defining_package
 
@@ -78,7 +77,7 @@ def _begin(client: Any, request: Any) -> Sending | None:
         return Exchange(
             place,
             described,
-            identity=_form_identity(described, request.stream),
+            identity=Identity.of(described, _parts_of(request.stream)),
             client=rules,
             subject=request,
             past_connecting=tuple(getattr(library, name) for name in _PAST_CONNECTING),
@@ -88,26 +87,20 @@ def _begin(client: Any, request: Any) -> Sending | None:
     return begin(request.method, target, make_exchange, is_watched=rules is not None)
 
 
-def _form_identity(request: Request, stream: object) -> Identity | None:
-    """httpx streams every multipart form, but only the contents of its open files are unknown."""
+def _parts_of(stream: object) -> object:
+    """httpx streams every multipart form, though only the contents of open files are unknown."""
     if type(stream).__name__ != "MultipartStream":
-        return None
-    identity, digest = Identity.of(request), sha256()
-    for field in getattr(stream, "fields", ()):
-        for part in map(vars(field).get, ("name", "value", "filename", "file")):
-            if isinstance(part, (bytes, str)):
-                digest.update(part if isinstance(part, bytes) else ascii(part).encode())
-    return identity._replace(
-        content=identity.content and f"{identity.content!r} {digest.hexdigest()}"
-    )
+        return getattr(stream, "_stream", None)
+    names = ("name", "value", "filename", "file")
+    return [vars(field).get(name) for field in getattr(stream, "fields", ()) for name in names]
 
 
 def library_of(client: object) -> Any:
     """The package of an httpx or httpx2 client, and None for any other object."""
-    # Whoever made the client has imported its library, so we need not load the other.
-    for library in map(sys.modules.get, ("httpx", "httpx2")):
-        if library is not None and isinstance(client, (library.Client, library.AsyncClient)):
-            return library
+    # A test may have put a factory in the place of `httpx.Client`, so that name is not asked.
+    for cls in type(client).__mro__:
+        if cls.__name__ == "BaseClient" and cls.__module__ in ("httpx._client", "httpx2._client"):
+            return sys.modules[cls.__module__.partition(".")[0]]
     return None
 
 

@@ -11,7 +11,7 @@ from typing_extensions import override
 from ..._threads import run_blocking
 from ..exchange import ClientCall, Exchange, Sending, begin
 from ..places import Place, find_place
-from ..request import make_request
+from ..request import Identity, make_request
 from ..rules import Rules, rules_of
 from ..wrapper import MOCKS, Handlers, Library, defining_package, is_our_wrapper
 from .http_client import Method
@@ -93,7 +93,8 @@ def _begin(request: Any, rules: Rules | None) -> Sending | None:
     def make_exchange(place: Place | None) -> Exchange:
         body = b"" if request.body is None else request.body
         seen = make_request(request.method, request.url, request.headers.items(), body)
-        return Exchange(place, seen, client=rules, subject=request)
+        identity = Identity.of(seen, getattr(body, "fields", body))  # requests-toolbelt's forms
+        return Exchange(place, seen, client=rules, subject=request, identity=identity)
 
     return begin(request.method, request.url, make_exchange, is_watched=rules is not None)
 
@@ -113,7 +114,7 @@ def _manager(adapter: Any, url: str, proxies: Any) -> object:
 
 
 def _note_answer(sending: Sending, request: Any, response: Any) -> None:
-    status = response.status_code or 200  # a mock may leave it out
+    status = response.status_code if isinstance(response.status_code, int) else 200  # a mock
     try:
         if status < 200 and not (status == 101 and "upgrade" in request.headers):
             failure = sys.modules["requests"].ConnectionError

@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -120,13 +120,14 @@ def _send_mail(
 ) -> Any:
     if (place := find_place()) is None:
         return send(from_addr, to_addrs, msg, *rest, **options)
+    to_addrs = list(to_addrs) if isinstance(to_addrs, Iterator) else to_addrs
     recipients = [to_addrs] if isinstance(to_addrs, str) else list(to_addrs)
     mail = _Mail(place, smtp, "DATA", recipients, msg)
     try:
         vars(smtp).update({_MAIL: mail, _RECIPIENTS: []})
         if defining_package(send) != "smtplib":  # it may never call `data`
             run_blocking(mail.mark_at_once(hides_resends=True, blocking=True))
-        refused = send(from_addr, recipients, msg, *rest, **options)
+        refused = send(from_addr, to_addrs, msg, *rest, **options)
     except BaseException as error:
         if mail.is_open:
             _note_unsent(mail, error, has_envelope=vars(smtp)[_RECIPIENTS] == recipients)

@@ -32,7 +32,9 @@ def _submit(submit: Callable[..., Any], pool: object, /, *arguments: Any, **opti
     is_unreachable = interpreters and isinstance(pool, interpreters.InterpreterPoolExecutor)
     if place is None or is_unreachable or not arguments:
         return submit(*arguments, **options)
-    values = {innermost: innermost.get(), latest_cover: latest_cover.get(), job_place: place}
+    # asgiref copies a job's context back to its caller, who would keep a `job_place` for good.
+    beside = place if innermost.get() is None else None
+    values = {innermost: innermost.get(), latest_cover: latest_cover.get(), job_place: beside}
     job = partial(_run_job, values, partial(arguments[0], *arguments[1:], **options))
     return call_outside_attempts(submit, job)
 

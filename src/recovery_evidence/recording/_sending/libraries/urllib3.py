@@ -10,7 +10,7 @@ from typing import Any
 
 from ..exchange import Exchange, Sending, begin
 from ..places import Place, find_place
-from ..request import make_request
+from ..request import Identity, make_request
 from ..wrapper import Handlers, Library, defining_package
 from .http_client import OF_RESPONSE, Method, mark_if_unknown, url_of
 
@@ -37,7 +37,8 @@ def _begin(pool: Any, method: str, target: str, body: object, headers: Any) -> S
     def make_exchange(place: Place | None) -> Exchange:
         url = url_of(pool.scheme, pool.host, pool.port, target)
         content = b"" if body is None else body
-        return Exchange(place, make_request(method, url, (headers or {}).items(), content))
+        seen = make_request(method, url, (headers or {}).items(), content)
+        return Exchange(place, seen, identity=Identity.of(seen, body))
 
     return begin(method, target, make_exchange)
 

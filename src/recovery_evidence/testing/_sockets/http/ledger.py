@@ -51,7 +51,7 @@ class Arrival:
     connection: int
     earlier_requests: int
     digest: bytes  # of the method, the whole URL and the body
-    empty_parts: int  # of a form, or 1 if the whole body is empty
+    empty_parts: int  # of a form or of JSON, or 1 if the whole body is empty
     keys: dict[str, bytes] = attrs.Factory(dict)  # the headers that look like idempotency keys
     has_key_in_body: bool = False
     has_committed: bool = False
@@ -59,11 +59,14 @@ class Arrival:
 
 def digest_of(request: Request) -> bytes:
     head = f"{request.method} {request.headers.get('host')}{request.path}?{request.query}\n"
-    return hashlib.sha256(head.encode() + request.body).digest()
+    # A form gets a new random boundary each time that it is built.
+    boundary = request.headers.get("content-type", "").partition("boundary=")[2].strip('"')
+    return hashlib.sha256(head.encode() + request.body.replace(boundary.encode(), b"")).digest()
 
 
 def count_empty_parts(request: Request) -> int:
-    return request.body.count(_EMPTY_FORM_PART) if request.body else 1
+    """A file that was not rewound leaves an empty part, and a used generator an empty array."""
+    return request.body.count(_EMPTY_FORM_PART) + request.body.count(b"[]") if request.body else 1
 
 
 class Ledger:

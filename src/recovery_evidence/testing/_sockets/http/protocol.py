@@ -21,6 +21,7 @@ _429_BEFORE = Fault(
 )
 _503_BEFORE = Fault("503 before the commit", Timing.BEFORE, Action.STATUS, status=503)
 _RESET_AFTER = Fault("reset after the commit", Timing.AFTER, Action.RESET)
+_CLOSE = Fault("close after the commit", Timing.AFTER, Action.CLOSE)
 _STATUS_AFTER = {
     status: Fault(f"{status} after the commit", Timing.AFTER, Action.STATUS, status=status)
     for status in (500, 502, 503, 504)
@@ -33,6 +34,13 @@ _503_ON_READ = Fault("503", Timing.BEFORE, Action.STATUS, status=503)
 def _outage(of_what: str, probe: Fault) -> Fault:
     name = f"outage of {of_what}"
     return attrs.evolve(probe, name=name, timing=Timing.BEFORE, sequel=Sequel.OUTAGE, probe=probe)
+
+
+def _without_commit(probe: Fault) -> Fault:
+    name = probe.name.replace("after", "before")
+    return attrs.evolve(
+        probe, name=name, timing=Timing.BEFORE, sequel=Sequel.NO_COMMIT, probe=probe
+    )
 
 
 def _with_late_commit(name: str, probe: Fault, sequel: Sequel) -> Fault:
@@ -52,7 +60,7 @@ _WRITE_FAULTS = (
     _429_BEFORE,
     _503_BEFORE,
     _RESET_AFTER,
-    Fault("close after the commit", Timing.AFTER, Action.CLOSE),
+    _CLOSE,
     Fault("broken body after the commit", Timing.AFTER, Action.BREAK_BODY),
     *_STATUS_AFTER.values(),
     attrs.evolve(
@@ -63,6 +71,7 @@ _WRITE_FAULTS = (
     Fault("kill before the commit", Timing.BEFORE, Action.KILL),
     _KILL_AFTER,
     Fault("second delivery before the commit", Timing.LATE, Action.OVERLAP),
+    *map(_without_commit, (_CLOSE, _SILENCE, *(_STATUS_AFTER[it] for it in (500, 502, 504)))),
     _with_late_commit("reset", _RESET_AFTER, Sequel.LOOKUP_MISSES),
     _with_late_commit("silence", _SILENCE, Sequel.LOOKUP_MISSES),
     _with_late_commit("reset, 409", _RESET_AFTER, Sequel.KEY_IN_USE),

@@ -7,7 +7,7 @@ import attrs
 from typing_extensions import override
 
 from ...._util import bounds
-from ..case import Case
+from ..case import Case, How
 from ..faults import Action, Fault, Script, Sequel, Timing
 from ..listener import Link, Silence
 from ..text import printable
@@ -63,7 +63,8 @@ class HttpCase(Case):
         self._arrivals_on_route = 0  # on the target's route
         self._late: tuple[Request, Arrival] | None = None
         self._late_answer = _STAGED
-        self._has_sent_conflict = False
+        self._has_sent_conflict = self._has_resent = False
+        self._reachable: set[Sequel] = set()
         self._outage_call: int | None = None  # how many calls had ended when the outage began
         self._outage_failures = 0
         options.case_names.append(self.name)
@@ -188,12 +189,20 @@ class HttpCase(Case):
 
     def _note_reachable_sequels(self, arrival: Arrival) -> None:
         if not arrival.is_write:
-            self.reachable_sequels.update([Sequel.LOOKUP_MISSES, *_FAULT_ON_READS])
+            self._reachable.update([Sequel.LOOKUP_MISSES, *_FAULT_ON_READS])
             return
         if self._options.idempotency_key is not None:
-            self.reachable_sequels.add(Sequel.KEY_IN_USE)
+            self._reachable.add(Sequel.KEY_IN_USE)
         if not self.endings and self.silence is None:
-            self.reachable_sequels.add(Sequel.OUTAGE)
+            self._reachable.add(Sequel.OUTAGE)
+            self._has_resent |= self._is_on_targets_route(arrival)
+
+    @override
+    def reaches(self, sequel: Sequel | None) -> bool:
+        if sequel is Sequel.NO_COMMIT:
+            has_returned = self.endings[0].how is How.RETURNED
+            return has_returned and self.silence is None and not self._has_resent
+        return sequel in self._reachable
 
     def _is_on_targets_route(self, arrival: Arrival) -> bool:
         if self._target is None or self._target.is_write != arrival.is_write:
