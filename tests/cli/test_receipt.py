@@ -50,7 +50,7 @@ def test_a_resolve_that_gave_no_result_says_so_and_how_to_store_one(
 ):
     charge, runs = lose_the_answer(journal)
     text = resolve_as_shown("charge-17")
-    with pytest.raises(AlreadyCompletedError, match="`receipt`"):
+    with pytest.raises(AlreadyCompletedError, match="`recovery-evidence receipt`"):
         charge()
     assert "No result is stored" in text
     assert cli("show", "charge-17").splitlines()[-3:] == text.splitlines()[-3:]

@@ -14,11 +14,12 @@ PAGES = {
     for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]
 }
 # Each page starts a Python of its own, so only the first pages of a reader are in the quick run.
+# The README and the tutorial have tests of their own.
 QUICK = ("rule.md", "once.md", "http.md")
 WITH_CODE = [
     pytest.param(page, id=page.name, marks=() if page.name in QUICK else pytest.mark.large)
     for page in sorted(PAGES)
-    if BLOCK.search(PAGES[page]) and page.parent != ROOT
+    if BLOCK.search(PAGES[page]) and page.parent != ROOT and page.name != "tutorial.md"
 ]
 
 

@@ -142,8 +142,8 @@ class AsyncHttpx2(AsyncHttpx):
 class ImpatientPool(urllib3.HTTPConnectionPool):
     """requests has no setting for a pool timeout."""
 
-    def urlopen(self, *arguments, **options):
-        return super().urlopen(*arguments, **options | {"pool_timeout": 0.1})
+    def _get_conn(self, timeout=None):
+        return super()._get_conn(0.1)
 
 
 def second_try(response, **options):

@@ -7,6 +7,7 @@ from contextlib import suppress
 
 import pytest
 
+from recovery_evidence.adapters import http_rules
 from recovery_evidence.recording import (
     DeferredJournal,
     OperationState,
@@ -51,7 +52,8 @@ def test_what_a_killed_worker_left_running_is_ended_before_the_next_call(make_du
 
         def charge(service):
             journal = {"inherited": inherited, "deferred": deferred}.get(way) or make_durable()
-            with journal.operation(service.name).attempt(manual, lease=lease) as attempt:
+            quotes = http_rules(harmless=lambda request: request.path == "/quotes")
+            with journal.operation(service.name).attempt(manual, quotes, lease=lease) as attempt:
                 post(service, "/quotes")
                 attempt.begin_effect()
                 post(service)

@@ -45,7 +45,6 @@ MAX_PASSWORD_WAIT_SECONDS: Final = 30.0  # of silence, on a connection that has 
 MAX_RELAY_STOP_SECONDS: Final = 1.0  # for the relay's threads, at the end of an attempt
 MAX_SITE_WAIT_SECONDS: Final = 30.0  # for the relay's own client to connect, or to send a part
 MAX_LOGGED_REASONS: Final = 100  # for which one attempt's page requests failed
-MAX_PAGE_REDIRECTS: Final = 64  # that a page has yet to follow; past it, the oldest has failed
 MAX_BODY_WAIT_SECONDS: Final = 1.0  # for a response's end, before a page's next write is refused
 
 # Half of 30 s, the default visibility timeout of an SQS queue that Celery did not create itself.

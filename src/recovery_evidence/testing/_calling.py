@@ -24,8 +24,10 @@ class Ending:
 
 
 class Caller:
-    def __init__(self, run: Callable[[Any], Any]) -> None:
+    def __init__(self, run: Callable[[Any], Any], *, is_async: bool) -> None:
         self._run = run
+        self.is_async = is_async
+        """Whether `run` awaits the check's functions. One call of `run` shows that."""
         self._outer_task = _current_task()  # the test itself may be async
         self.cancellation: BaseException = KeyboardInterrupt()
         """What cancels the code that calls the check's functions. Read it after the first call."""
@@ -40,9 +42,11 @@ class Caller:
             return function()
 
         def called() -> _T | Awaitable[_T]:
-            return function() if _current_task() in (None, self._outer_task) else awaited()
+            self.is_async |= _current_task() not in (None, self._outer_task)
+            return awaited() if self.is_async else function()
 
-        return called
+        # A retry decorator looks at its function to choose between its sync and its async form.
+        return awaited if self.is_async else called
 
     def call(self, argument: object) -> Ending:
         try:

@@ -71,8 +71,14 @@ def search(
     for name, flag in flags.items():
         check_type(name, flag, bool)
 
+    is_async = False  # the first script has no fault, so it works without knowing this
+
     def failure_under(faults: list[_F]) -> tuple[str, BaseException | None] | None:
-        return _failure(make_case(faults, Caller(run)))
+        nonlocal is_async
+        caller = Caller(run, is_async=is_async)
+        failure = _failure(make_case(faults, caller))
+        is_async = caller.is_async
+        return failure
 
     for index, faults in zip(range(cases), _scripts(singles, draw, seed), strict=False):
         failure = failure_under(faults)

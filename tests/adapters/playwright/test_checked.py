@@ -6,23 +6,23 @@ import pytest
 from playwright.async_api import Error
 
 from recovery_evidence import testing
-from recovery_evidence._util import bounds
 from recovery_evidence.recording import MemoryJournal
 from tests.adapters.playwright.shop import Shop
 from tests.support import python
 from tests.support.browsers import async_only
+from tests.support.checks import timeout_for_each_case
 
 pytestmark = pytest.mark.large
 
-BUY = """fetch('/order', {method: 'POST', body: new FormData(document.forms[0])})
+BUY = """seconds => fetch('/order', {
+    method: 'POST', body: new FormData(document.forms[0]),
+    signal: AbortSignal.timeout(seconds * 1000)})
     .then(response => response.text()).then(text => text.includes('Thanks'))"""
 
 
 # A check refuses to start while a loop runs, and Playwright's sync API keeps one running.
 @async_only
-@pytest.mark.filterwarnings("ignore:check_http. the client outwaited")
-def test_a_task_that_orders_again_after_any_failure_passes_check_http(driver, monkeypatch):
-    monkeypatch.setattr(bounds, "MAX_SILENCE_SECONDS", 0.2)
+def test_a_task_that_orders_again_after_any_failure_passes_check_http(driver):
     journal = MemoryJournal()
 
     async def order_until_thanked(service, watcher):
@@ -31,7 +31,7 @@ def test_a_task_that_orders_again_after_any_failure_passes_check_http(driver, mo
             for _ in range(2):
                 with suppress(Error):
                     await page.goto(service.url)
-                    if await page.evaluate(BUY):
+                    if await page.evaluate(BUY, timeout()):
                         return
             raise RuntimeError("no thanks")
 
@@ -39,7 +39,7 @@ def test_a_task_that_orders_again_after_any_failure_passes_check_http(driver, mo
         watcher = driver.watch(ignore_https_errors=True, **options)
         return lambda service: driver.do(order_until_thanked(service, watcher))
 
-    with Shop() as shop:
+    with Shop() as shop, timeout_for_each_case(1) as timeout:
         assert testing.check_http(task_with(), shop.url).cases >= 12
         with pytest.raises(AssertionError, match="POST /order was committed twice"):
             only = "POST /order: reset after the commit"

@@ -451,8 +451,8 @@ def test_a_context_that_a_concurrent_attempt_is_still_making_is_no_stray(driver,
     journal, watcher = MemoryJournal(), driver.watch()
     new_context, made, failed = driver.browser.new_context, asyncio.Event(), asyncio.Event()
 
-    async def slowly():
-        context = await new_context()
+    async def slowly(**options):
+        context = await new_context(**options)
         made.set()
         await failed.wait()
         await asyncio.sleep(0.3)

@@ -230,7 +230,7 @@ def test_equal_reads_by_post_are_refused_with_a_hint_and_go_once_they_are_harmle
 ):
     rules = http_rules(harmless=lambda request: b"query" in request.body)
     shop.faults.extend(["silence", "200", "silence"])
-    with relayed(operation, shop, rules) as page:
+    with pytest.raises(NotDoneError), relayed(operation, shop, rules) as page:
         for count, body, expected in ((1, b"query", 200), (3, b"not declared", DROPPED)):
             with closing(page.start(body=body)):
                 wait_until(lambda count=count: len(shop.writes) == count)
@@ -338,8 +338,8 @@ def test_a_subclass_whose_send_rebuilds_requests_does_not_get_a_pages(operation,
 def test_a_key_or_repeatable_lets_a_page_repeat_a_write(operation, client, shop):
     shop.faults.extend(["reset", "200", "reset"])
     with page_of(operation, client, shop) as page:
-        sent = [page.status(headers={"Idempotency-Key": key}) for key in "aab"]
-    assert (sent, len(shop.writes)) == ([DROPPED, 200, DROPPED], 2)
+        sent = [page.status(headers={"Idempotency-Key": key}) for key in "aba"]
+    assert (sent, len(shop.writes)) == ([DROPPED, DROPPED, 200], 2)
     with loopback_client() as other:
         another = MemoryJournal().operation("other")
         with page_of(another, other, shop, repeatable=lambda request: True) as page:

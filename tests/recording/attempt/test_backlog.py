@@ -178,7 +178,7 @@ def test_a_turn_waits_for_an_earlier_one_though_a_dropped_turn_stood_between_the
 
     async def queue(threads, name):
         turns.use_threads(threads)  # as when attempts on two journals are nested
-        await turns.take(lambda _: order.append(name), False, droppable=True)
+        await turns.take(lambda _: order.append(name), blocking=False, droppable=True)
 
     async def main():
         jammed.submit((is_over := threading.Event()).wait)

@@ -98,7 +98,7 @@ class Session:
         if self._relay is None or self._process_session or self._browser._impl_obj in _nearby:
             return
         async with asyncio.timeout(MAX_NEW_CONTEXT_SECONDS):
-            page = await _as_async(self.context).new_page()
+            page = _as_async(await _as_async(self.context).new_page())
             with suppress(Error):  # the relay hangs up on this request
                 await page.goto(PROBE_URL)
             await page.close()

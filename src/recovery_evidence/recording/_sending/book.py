@@ -15,7 +15,7 @@ from urllib.parse import unquote, urlsplit
 from ... import Cause
 from ..._util.bounds import MAX_REMEMBERED_REQUESTS, MAX_REQUESTS_IN_DOUBT
 from .hop import Hop, Sender, next_moment
-from .request import Identity
+from .request import READ_METHODS, Identity, Request
 
 _CHALLENGES = (401, 407)  # the next send has other credentials, which may be in its body
 _TRY_LATER = (*_CHALLENGES, 403, 425, 429)
@@ -157,6 +157,13 @@ class Book:
             self._doubts[key] = [*others[:MAX_REQUESTS_IN_DOUBT], hop]
 
     # What stands in the way of a new hop.
+
+    def leads_to(self, request: Request) -> bool:
+        """Whether a write was redirected to this read. It needs no lock."""
+        if not self._redirects or request.method not in READ_METHODS:
+            return False
+        identity = Identity.of(request)
+        return (identity.path, identity.query) in self._redirects
 
     def find_obstacles(self, hop: Hop) -> Iterator[Hop]:
         """The earlier hops that this one may repeat, or whose doubt stops it."""

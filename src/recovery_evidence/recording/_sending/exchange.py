@@ -87,9 +87,8 @@ class Exchange:
         self._is_open = self._is_for_lookup = self._hides_resends = self._has_seen_wire = False
         self._has_seen_first_byte = False
         self._heard: tuple[int, Headers] | None = None
-        # What follows an upgrade, such as a WebSocket's frames, passes no wrapper.
         try:
-            if self._ask("harmless") and "upgrade" not in request.headers:
+            if self._ask("harmless") and not self._is_more_than_itself():
                 return
         except Exception:
             if place is not None:  # the request is not sent, and an SDK may swallow this error
@@ -102,6 +101,11 @@ class Exchange:
         else:
             self._admit(place, identity or Identity.of(request))
             ClientCall.note(self)
+
+    def _is_more_than_itself(self) -> bool:
+        """What follows an upgrade passes no wrapper, and a write's redirect is a part of it."""
+        place, request = self._place, self.request
+        return "upgrade" in request.headers or bool(place and place.ledger.book.leads_to(request))
 
     @property
     def _is_http(self) -> bool:

@@ -7,8 +7,8 @@ import pytest
 from botocore.loaders import Loader
 from botocore.model import ServiceModel
 
-from recovery_evidence.adapters._http import is_trusted_token
 from recovery_evidence.adapters.botocore import watch
+from recovery_evidence.recording._sending.libraries.aws_tokens import is_trusted_token
 from tests.support.journals import QUARANTINED
 from tests.support.providers import Provider
 from tests.support.sdks import aws_client

@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import os
 import socket
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -312,21 +313,47 @@ def test_presigning_an_s3_url_needs_no_attempt(connect):
     assert url.startswith(f"{server.url}/orders/17")
 
 
-@pytest.mark.parametrize("has_crt", [False, True])
-def test_a_managed_upload_marks_at_once_only_where_it_may_bypass_botocore(
-    connect, operation, monkeypatch, has_crt
-):
+def test_a_managed_upload_through_botocore_that_never_left_is_ready(connect, operation):
     from boto3.s3.transfer import TransferConfig
 
     _, client = connect("refused", service="s3")
-    with monkeypatch.context() as patch:
-        patch.setattr("botocore.compat.HAS_CRT", has_crt)
-        watcher = watch(client)
+    watcher = watch(client)
     upload = (io.BytesIO(b"17"), "orders", "17")
     config = TransferConfig(use_threads=False, preferred_transfer_client="classic")
     error = run(operation, watcher, client.upload_fileobj, *upload, Config=config)
     assert error == "EndpointConnectionError"
-    assert operation.state is (QUARANTINED if has_crt else READY)
+    assert operation.state is READY
+
+
+THROUGH_AWSCRT = """
+import contextlib, io, botocore.session
+from s3transfer import crt
+from recovery_evidence.adapters import watched_clients
+from recovery_evidence.recording import MemoryJournal
+from tests.support.fault_server import FaultServer
+
+for fault in ("commit, 200", "403"):
+    with FaultServer(fault) as server:
+        session, operation = botocore.session.Session(), MemoryJournal().operation("upload")
+        options = {"region_name": "eu-west-1", "endpoint_url": server.url}
+        keys = crt.BotocoreCRTCredentialsWrapper(session.get_credentials())
+        client = crt.create_s3_crt_client(
+            "eu-west-1", keys.to_crt_credentials_provider(), use_ssl=False, target_throughput=10**6
+        )
+        manager = crt.CRTTransferManager(client, crt.BotocoreCRTRequestSerializer(session, options))
+        with contextlib.suppress(Exception), operation.attempt(watched_clients):
+            manager.upload(io.BytesIO(b"17"), "orders", "17").result()
+        print(server.commits, operation.state.name)
+"""
+
+
+@pytest.mark.large
+def test_an_upload_that_awscrt_sends_from_c_is_marked():
+    """awscrt changes how botocore signs, so it is installed apart, in the folder that is named."""
+    if not (folder := os.environ.get("RECOVERY_EVIDENCE_AWSCRT")):
+        pytest.skip("RECOVERY_EVIDENCE_AWSCRT is not set")
+    result = python("-c", f"import sys; sys.path.append({folder!r})" + THROUGH_AWSCRT)
+    assert result.stdout.splitlines() == ["1 COMPLETED", "0 QUARANTINED"], result.stderr
 
 
 def test_a_managed_uploads_own_threads_belong_to_the_attempt(connect, operation):

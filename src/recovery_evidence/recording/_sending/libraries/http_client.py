@@ -175,4 +175,6 @@ _CONNECTION = {
     "HTTPConnection.getresponse": _get_response,
     "HTTPConnection.close": _close,
 }
-LIBRARIES = [Library("http.client", _CONNECTION)]
+# Sentry gives botocore's connections an `endheaders` of their own, which may pass ours by.
+_OF_AWS = {f"AWS{each}Connection.endheaders": _end_headers for each in ("HTTP", "HTTPS")}
+LIBRARIES = [Library("http.client", _CONNECTION), Library("botocore.awsrequest", _OF_AWS)]
