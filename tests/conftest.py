@@ -3,6 +3,7 @@
 import gc
 import os
 import shutil
+import signal
 from functools import partial
 
 import pytest
@@ -10,6 +11,7 @@ from hypothesis import HealthCheck, settings
 
 from recovery_evidence.recording import MemoryJournal, PostgresJournal, SqliteJournal
 from tests.support import STORED, find_chromium
+from tests.support.deliveries import leave_one_quick
 from tests.support.loopback import stay_on_loopback
 from tests.support.postgres import PostgresServer, new_schema
 
@@ -20,11 +22,19 @@ DEFAULT_CASES = 100
 def pytest_addoption(parser):
     parser.addoption("--seed", type=int, default=DEFAULT_SEED, help="seed of generated tests")
     parser.addoption("--cases", type=int, default=DEFAULT_CASES, help="cases per generated test")
+    parser.addoption("--every-journal", action="store_true", help="count no journal as large")
+
+
+def pytest_itemcollected(item):
+    if not item.config.option.every_journal:
+        durable = dict.fromkeys(("make_durable", "place"), DURABLE_KINDS)
+        leave_one_quick(item, {"make_journal": ["memory", *DURABLE_KINDS], **durable})
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_configure(config):
     stay_on_loopback()
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores Ctrl-C
     if config.option.cases < 1:
         raise pytest.UsageError("--cases must be at least 1")
     config.option.hypothesis_seed = str(config.option.seed)
