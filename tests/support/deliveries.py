@@ -78,10 +78,11 @@ def any_way(name):
 
 
 def leave_one_quick(item, fixtures):
-    """Of the tests that differ only in such a fixture's client or journal, all but one are `large`."""
+    """Of the tests that differ only in their client or their journal, all but one are `large`."""
     parameters = item.callspec.params if hasattr(item, "callspec") else {}
     for fixture, names in fixtures.items():
-        if (name := parameters.get(fixture)) and name != rotate(names, item.name.replace(name, "")):
+        name = parameters.get(fixture)
+        if name in list(names) and name != rotate(names, item.name.replace(name, "")):
             item.add_marker("large")
 
 

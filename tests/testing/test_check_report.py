@@ -19,7 +19,7 @@ def test_a_failure_lists_each_way_once_with_the_simplest_first():
 
     lines = failure_of(check_http, run).splitlines()
     assert [line for line in lines if line[:1].strip()] == [
-        "check_http: 6 of 16 cases failed, in 2 ways.",
+        "check_http: 8 of 18 cases failed, in 2 ways.",
         "1. Work was lost: run returned, yet POST /charges was never committed. A run without a "
         "fault commits it once.",
         "2. POST /charges was committed twice, but a run without a fault commits it once.",

@@ -91,7 +91,7 @@ def test_the_error_of_a_retry_if_hook_is_raised_chained_and_is_stored(
     with pytest.raises(raised) as caught:
         journal.retry_if(hook)(error)
     assert caught.value.__cause__ is error
-    assert [cause.name for cause in operation.evidence.causes] == ["OSError", exceptions.__name__]
+    assert [cause.name for cause in operation.evidence.causes] == ["OSError", raised.__name__]
     note = operation.history[0].notes[-1]
     assert (note.event, note.evidence) == ("hook_failed", operation.evidence)
 
