@@ -128,8 +128,8 @@ class _Visit:
 
     async def enter(self) -> None:
         owner = self.owner
-        self._is_seeing = wrapping.wrap_libraries()
         await owner.start()
+        self._is_seeing = wrapping.wrap_libraries()
         enter_context(self.attempt)
         for watcher in owner.plan.watchers:
             manager = watcher(self.attempt)
