@@ -8,6 +8,7 @@ keeps its default retries, which are all that it has outside an attempt.
 import logging
 import threading
 from contextlib import ExitStack, suppress
+from contextvars import Context
 from itertools import groupby, product
 
 import backoff
@@ -107,8 +108,8 @@ def run_one(make_client, way, method, fault):
         stack.callback(outage.cancel)
 
         def send():
-            if outage.ident is None:
-                outage.start()
+            if outage.ident is None:  # a thread of the attempt's own would forbid its retry
+                Context().run(outage.start)
             client.send(method, server.url)
 
         with suppress(client.errors):
@@ -126,7 +127,7 @@ def run_sdk(name, fault, *, watched):
         stack.callback(outage.cancel)
         outage.start()
 
-        @journal.once("order", watched_clients)
+        @journal.once(lambda: "order", watched_clients)
         def order() -> None:
             sdk.call()
 
