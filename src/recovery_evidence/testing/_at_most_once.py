@@ -11,7 +11,7 @@ from typing_extensions import override
 
 from ..recording._internal import Worker, journal_warnings_hidden, noting_steps
 from ._calling import Caller
-from ._search import Case, search
+from ._search import Trial, search
 
 _CONNECT = "connect() failed"
 _BEFORE = "commit() failed before it took effect"
@@ -24,7 +24,7 @@ _DIES_AFTER = "commit() took effect, then the worker died"
 _DEATHS = (_DIES_CONNECTING, _DIES_BEFORE, _DIES_AFTER)
 
 
-class _ServiceCase(Case[str]):
+class _ServiceCase(Trial[str]):
     def __init__(self, faults: Sequence[str], caller: Caller, crashes: bool) -> None:
         super().__init__(faults, caller)
         self._crashes = crashes

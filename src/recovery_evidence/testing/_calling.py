@@ -16,7 +16,7 @@ _T = TypeVar("_T")
 
 
 @attrs.frozen
-class Ending:
+class RunResult:
     """What `run` returned or raised."""
 
     value: object = None
@@ -48,17 +48,17 @@ class Caller:
         # A retry decorator looks at its function to choose between its sync and its async form.
         return awaited if self.is_async else called
 
-    def call(self, argument: object) -> Ending:
+    def call(self, argument: object) -> RunResult:
         try:
             value = self._run(argument)
         except BaseException as error:
             return self._caught(error)
         if not inspect.iscoroutine(value):
-            return Ending(value=value)
+            return RunResult(value=value)
 
-        async def main() -> Ending:
+        async def main() -> RunResult:
             try:
-                return Ending(value=await value)
+                return RunResult(value=await value)
             except BaseException as error:
                 return self._caught(error)
 
@@ -67,10 +67,10 @@ class Caller:
         with ThreadPoolExecutor(1) as pool:  # the test's own loop cannot be entered again
             return pool.submit(copy_context().run, lambda: asyncio.run(main())).result()
 
-    def _caught(self, error: BaseException) -> Ending:
+    def _caught(self, error: BaseException) -> RunResult:
         if isinstance(error, KeyboardInterrupt) and error is not self.cancellation:
             raise error
-        return Ending(error=error)
+        return RunResult(error=error)
 
 
 def _current_task() -> object:

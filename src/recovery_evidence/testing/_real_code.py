@@ -110,8 +110,8 @@ def check_http(
         ...
     """
     # These need h11, and the rest of this package works without it.
-    from ._sockets.http.ledger import Options
     from ._sockets.http.protocol import HttpProtocol
+    from ._sockets.http.tally import CheckOptions
 
     for field, hook in (("harmless", harmless), ("repeatable", repeatable), ("commits", commits)):
         if hook is not None and not callable(hook):
@@ -121,7 +121,7 @@ def check_http(
             raise ValueError("idempotency_key: expected a header's name, such as 'Idempotency-Key'")
     elif idempotency_key is not None and not callable(idempotency_key):
         wrong_type("idempotency_key", idempotency_key, "a header's name or a function")
-    options = Options(
+    options = CheckOptions(
         provider=make_provider(provider),
         harmless=harmless,
         repeatable=repeatable,

@@ -10,8 +10,8 @@ from typing_extensions import override
 
 from .. import AttemptId, Interrupted, InterruptionEvidence, RetryDisposition, decide, explain
 from .._util.checks import wrong_type
-from ._calling import Caller, Ending
-from ._search import Case, search
+from ._calling import Caller, RunResult
+from ._search import Trial, search
 from ._states import all_states, states_with
 
 _Fault = InterruptionEvidence | None  # None is a cancellation
@@ -22,7 +22,7 @@ _MakeError = Callable[[InterruptionEvidence], Exception]
 class _Call:
     """One call of the task. It has evidence if it was interrupted."""
 
-    ending: Ending
+    ending: RunResult
     evidence: InterruptionEvidence | None = None
 
     @property
@@ -45,7 +45,7 @@ class _Shared:
     has_seen_retry: bool = False
 
 
-class _LoopCase(Case[_Fault]):
+class _LoopCase(Trial[_Fault]):
     def __init__(self, faults: Sequence[_Fault], caller: Caller, shared: _Shared) -> None:
         super().__init__(faults, caller)
         self._shared = shared
@@ -70,14 +70,14 @@ class _LoopCase(Case[_Fault]):
 
     def _next_call(self, attempt: AttemptId) -> _Call:
         if len(self._task_calls) >= len(self.faults):
-            return _Call(Ending(value=["the result"]))
+            return _Call(RunResult(value=["the result"]))
         fault = self.faults[len(self._task_calls)]
         if fault is None:
-            return _Call(Ending(error=self.caller.cancellation))
+            return _Call(RunResult(error=self.caller.cancellation))
         evidence = attrs.evolve(fault, attempt=attempt)
-        return _Call(Ending(error=self._shared.make_error(evidence)), evidence)
+        return _Call(RunResult(error=self._shared.make_error(evidence)), evidence)
 
-    def _broken_law(self, ending: Ending) -> str | None:
+    def _broken_law(self, ending: RunResult) -> str | None:
         if not self._task_calls:
             return "the loop never called the task"
         *earlier, last = self._task_calls

@@ -6,7 +6,7 @@ from typing import Any, Generic, TypeVar
 
 from .._util.bounds import MAX_CALLS_PER_CASE, MAX_CASES, MAX_SEED
 from .._util.checks import check_int, check_type, wrong_type
-from ._calling import Caller, Ending
+from ._calling import Caller, RunResult
 
 _F = TypeVar("_F")
 
@@ -17,14 +17,14 @@ class _Runaway(BaseException):
     """Ends a case whose code under test does not stop calling."""
 
 
-class Case(Generic[_F]):
+class Trial(Generic[_F]):
     """One script of faults, and what happened under it."""
 
     def __init__(self, faults: Sequence[_F], caller: Caller) -> None:
         self.faults = faults
         self.caller = caller
         self.history: list[str] = []
-        self.ending = Ending()  # of the latest run
+        self.ending = RunResult()  # of the latest run
         self.ran_away = False
         self._calls = 0
 
@@ -51,7 +51,7 @@ class Case(Generic[_F]):
 def search(
     check: str,
     run: Callable[[Any], object],
-    make_case: Callable[[Sequence[_F], Caller], Case[_F]],
+    make_case: Callable[[Sequence[_F], Caller], Trial[_F]],
     *,
     singles: Sequence[_F],
     draw: Callable[[random.Random, int], list[_F]],
@@ -115,7 +115,7 @@ def _smaller(faults: list[_F], singles: Sequence[_F]) -> Iterator[list[_F]]:
             yield [*faults[:at], plainer, *faults[at + 1 :]]
 
 
-def _failure(case: Case[Any]) -> tuple[str, BaseException | None] | None:
+def _failure(case: Trial[Any]) -> tuple[str, BaseException | None] | None:
     law = case.play()
     if law is None and case.ran_away:
         law = f"it did not stop within {MAX_CALLS_PER_CASE} calls"

@@ -51,7 +51,7 @@ class Prepared(NamedTuple):
     """A decorated function, with hooks that can take the arguments of the call in hand."""
 
     function: Callable[..., Any]
-    identity: shared_names.Identity
+    identity: shared_names.Decorated
     codec: ResultCodec
     options: Options
     name: Callable[..., str]

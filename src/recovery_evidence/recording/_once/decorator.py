@@ -23,7 +23,7 @@ from .parameters import (
     is_behind_wrapper,
 )
 from .results import ResultCodec
-from .shared_names import Identity, claim_template
+from .shared_names import Decorated, claim_template
 from .templates import Template
 
 _Function = Callable[..., Any]
@@ -86,7 +86,7 @@ def _decorate(options: Options, twins: set[str], function: _Function) -> _Functi
     if not callable(function) or isinstance(function, staticmethod):
         wrong_type("once", function, "a function; @staticmethod and @classmethod go above it")
     bound = bound_data(function) if options.intent is ... else []
-    identity = Identity(label_of(function), is_async(function), twins, bound)
+    identity = Decorated(label_of(function), is_async(function), twins, bound)
     for option, each in {"once": function, **options.hooks}.items():
         if inspect.isgeneratorfunction(each) or inspect.isasyncgenfunction(each):
             raise TypeError(f"{option}: expected a function, got a generator function")
@@ -97,7 +97,9 @@ def _decorate(options: Options, twins: set[str], function: _Function) -> _Functi
     return wraps(function)(wrap(function, options.source, _preparer(options, identity, function)))
 
 
-def _preparer(options: Options, identity: Identity, function: _Function) -> Callable[..., Prepared]:
+def _preparer(
+    options: Options, identity: Decorated, function: _Function
+) -> Callable[..., Prepared]:
     """Check what can be checked now, and give a function that checks the rest for one call.
 
     That depends only on how the call is spelled, so it is done once for each spelling.

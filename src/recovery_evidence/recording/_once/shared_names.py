@@ -13,7 +13,7 @@ from .._storage.recorder import Source
 _REMEDY = "give each a name of its own, or, if they do the same work, one `once(...)` object"
 
 
-class Identity(NamedTuple):
+class Decorated(NamedTuple):
     """Which decorated function this is."""
 
     label: str
@@ -21,18 +21,18 @@ class Identity(NamedTuple):
     twins: set[str]  # the labels of all functions under its decorator object, its own among them
     bound: list[object]  # what a `partial` adds, if no intent says whether that matters
 
-    def does_other_work_than(self, other: "Identity") -> bool:
+    def does_other_work_than(self, other: "Decorated") -> bool:
         return other.label not in self.twins and other.is_async == self.is_async
 
 
 # For each journal, the functions by their templates' patterns, and then by their labels.
-_decorated: WeakKeyDictionary[Source, dict[str, dict[str, Identity]]]
+_decorated: WeakKeyDictionary[Source, dict[str, dict[str, Decorated]]]
 _decorated = WeakKeyDictionary()
 # The function by the journal's location and the name that it completed. The oldest comes first.
-_completed: OrderedDict[tuple[str, str], Identity] = OrderedDict()
+_completed: OrderedDict[tuple[str, str], Decorated] = OrderedDict()
 
 
-def claim_template(journal: Source, pattern: str, function: Identity) -> None:
+def claim_template(journal: Source, pattern: str, function: Decorated) -> None:
     known = _decorated.setdefault(journal, {}).setdefault(pattern, {})
     rivals = [each for each in list(known.values()) if function.does_other_work_than(each)]
     if rivals and function.label not in known:  # a `def` inside a function runs again and again
@@ -43,13 +43,13 @@ def claim_template(journal: Source, pattern: str, function: Identity) -> None:
     known[function.label] = function
 
 
-def note_completion(location: str, name: str, function: Identity) -> None:
+def note_completion(location: str, name: str, function: Decorated) -> None:
     _completed[location, name] = function
     if len(_completed) > MAX_REMEMBERED_NAMES:
         _completed.popitem(last=False)
 
 
-def check_replay(location: str, name: str, function: Identity) -> None:
+def check_replay(location: str, name: str, function: Decorated) -> None:
     earlier = _completed.get((location, name))
     if earlier is None:
         return

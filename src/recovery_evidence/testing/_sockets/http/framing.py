@@ -21,7 +21,7 @@ class BadRequest(Exception):
     """The client sent something that the check cannot take. The text says what."""
 
 
-class Exchange:
+class Conversation:
     def __init__(self, link: Link) -> None:
         self.link = link
         self._http = h11.Connection(h11.SERVER)

@@ -11,8 +11,8 @@ from ..laws import Counts
 from ..reach import Reach
 from ..text import printable
 from .effects import Effects, Route
-from .ledger import Arrival, Options
 from .server import HttpCase, Target
+from .tally import Arrival, CheckOptions
 
 _REFUSED = Fault("connection refused", Timing.BEFORE, Action.REFUSE)
 _RESET_BEFORE = Fault("reset before the commit", Timing.BEFORE, Action.RESET)
@@ -102,7 +102,7 @@ class HttpProtocol(Protocol[HttpCase]):
     )
     why_run_raises = "If it needs other answers than it got, let your fake provider give them."
 
-    def __init__(self, options: Options, reach: Reach) -> None:
+    def __init__(self, options: CheckOptions, reach: Reach) -> None:
         self.reach = reach
         self._options = options
         self._effects = Effects()
@@ -121,19 +121,19 @@ class HttpProtocol(Protocol[HttpCase]):
     @override
     def learn(self, first: HttpCase, second: HttpCase) -> list[Script]:
         runs = first, second
-        self._effects = Effects(*([each.route for each in case.ledger.writes] for case in runs))
+        self._effects = Effects(*([each.route for each in case.tally.writes] for case in runs))
         self._read_routes = Effects(*([each.route for each in case.reads] for case in runs))
-        if second.ledger.reused_key_on is not None:
+        if second.tally.reused_key_on is not None:
             second.halt(
                 f"run sent one idempotency key with two different requests, so the provider "
-                f"refused {printable(str(second.ledger.reused_key_on))}, even with no fault. Give "
+                f"refused {printable(str(second.tally.reused_key_on))}, even with no fault. Give "
                 "each piece of work a key of its own."
             )
         if not self._options.has_own_count:
             self._halt_if_ambiguous(second)
         sees_connects = all(case.connects_seen >= case.requests for case in runs)
         clean_seconds = max(first.seconds, second.seconds)
-        first_write = min((each.earlier_requests for each in first.ledger.writes), default=0)
+        first_write = min((each.earlier_requests for each in first.tally.writes), default=0)
 
         scripts: list[Script] = []
         twins, labels = self._numbered(second), Counter[str]()
@@ -173,7 +173,7 @@ class HttpProtocol(Protocol[HttpCase]):
     def _numbered(self, case: HttpCase) -> dict[tuple[Route, bool, int], Arrival]:
         """A run's requests, by their known route, whether they write, and their number."""
         seen, numbered = Counter[tuple[Route, bool]](), {}
-        for each in [*case.ledger.writes, *case.reads]:
+        for each in [*case.tally.writes, *case.reads]:
             route = (self._effects if each.is_write else self._read_routes).of(each.route)
             seen[route, each.is_write] += 1
             numbered[route, each.is_write, seen[route, each.is_write]] = each
@@ -182,7 +182,7 @@ class HttpProtocol(Protocol[HttpCase]):
     def _halt_if_ambiguous(self, case: HttpCase) -> None:
         """With two effects on one path, a duplicate of one could hide the loss of the other."""
         digests: dict[Route, bytes] = {}
-        for write in case.ledger.writes:
+        for write in case.tally.writes:
             effect = self._effects.of(write.route)
             if write.has_committed and digests.setdefault(effect, write.digest) != write.digest:
                 case.halt(
@@ -194,7 +194,7 @@ class HttpProtocol(Protocol[HttpCase]):
 
     @override
     def count(self, case: HttpCase) -> Counts:
-        committed = (write for write in case.ledger.writes if write.has_committed)
+        committed = (write for write in case.tally.writes if write.has_committed)
         return Counter(str(self._effects.of(write.route)) for write in committed)
 
     @override

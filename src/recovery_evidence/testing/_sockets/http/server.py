@@ -12,10 +12,10 @@ from ..faults import Action, Fault, Script, Sequel, Timing
 from ..listener import Link, Silence
 from ..text import printable
 from .effects import Effects, Route
-from .framing import BadRequest, Exchange
-from .ledger import Arrival, Ledger, Options, count_empty_parts, digest_of
+from .framing import BadRequest, Conversation
 from .messages import Answer, Request, error_answer
 from .provider import call_plainly
+from .tally import Arrival, CheckOptions, Tally, count_empty_parts, digest_of
 
 _READS = ("GET", "HEAD", "OPTIONS")
 _RESET = Fault("", Timing.BEFORE, Action.RESET)
@@ -45,12 +45,12 @@ class HttpCase(Case):
         self,
         script: Script | None,
         target: Target | None,
-        options: Options,
+        options: CheckOptions,
         effects: Effects,
         read_routes: Effects,
     ) -> None:
         super().__init__(script)
-        self.ledger = Ledger(options, effects)
+        self.tally = Tally(options, effects)
         self.reads: list[Arrival] = []
         self.connects_seen = 0
         self._target = target
@@ -134,9 +134,9 @@ class HttpCase(Case):
 
     @override
     def converse(self, link: Link) -> None:
-        exchange = Exchange(link)
+        conversation = Conversation(link)
         try:
-            request = exchange.read_request()
+            request = conversation.read_request()
         except BadRequest as error:
             self.halt(str(error))
             return
@@ -164,7 +164,7 @@ class HttpCase(Case):
             self._refuse_ahead_of_time()
         if not arrival.is_write:
             answer = self._take_read(request, arrival, fault)
-        self._respond(exchange, fault, answer)
+        self._respond(conversation, fault, answer)
 
     def _is_write(self, request: Request) -> bool:
         if request.method in _READS:
@@ -251,9 +251,9 @@ class HttpCase(Case):
             self._tell(write, "the client got a 409, as its key was still in use")
             return None, error_answer(409, "a request with this idempotency key is in progress")
         self.deliver_late_write()
-        self.ledger.add(request, write)
+        self.tally.add(request, write)
         if fault is None or fault.timing is Timing.AFTER:
-            answer, story = self.ledger.deliver(request, write)
+            answer, story = self.tally.deliver(request, write)
             story += f", but then {_describe(fault)}" if fault else f" ({answer.status})"
         elif fault.timing is Timing.LATE:
             self._late = request, write
@@ -275,22 +275,22 @@ class HttpCase(Case):
         key = self._options.key_of(request)
         return key != "" and key == self._options.key_of(self._late[0])
 
-    def _respond(self, exchange: Exchange, fault: Fault | None, answer: Answer) -> None:
+    def _respond(self, conversation: Conversation, fault: Fault | None, answer: Answer) -> None:
         if fault is None:
-            exchange.answer(answer)
+            conversation.answer(answer)
         elif fault.action is Action.STATUS:
             headers = _STAGED.headers + ([("Retry-After", "1")] if fault.has_retry_after else [])
-            exchange.answer(Answer(fault.status, headers, _STAGED.body))
+            conversation.answer(Answer(fault.status, headers, _STAGED.body))
         elif fault.action is Action.BREAK_BODY:
-            exchange.answer_in_part(answer)
+            conversation.answer_in_part(answer)
         elif fault.action is Action.OVERLAP:
-            exchange.answer(self._answer_after_second_delivery())
+            conversation.answer(self._answer_after_second_delivery())
         elif fault.action is Action.SILENCE:
-            if (silence := exchange.link.stay_silent()) is not Silence.HUNG_UP:
+            if (silence := conversation.link.stay_silent()) is not Silence.HUNG_UP:
                 self.note_outwaited(silence)
-                exchange.answer(answer)
+                conversation.answer(answer)
         elif fault.action is not Action.CLOSE:  # the listener closes each connection in order
-            self.cut(exchange.link, fault.action)
+            self.cut(conversation.link, fault.action)
 
     def _answer_after_second_delivery(self) -> Answer:
         """The second worker may rightly wait for a lock that the first holds, so this wait ends."""
@@ -312,12 +312,12 @@ class HttpCase(Case):
     def deliver_late_write(self) -> None:
         if self._late is not None:
             (request, write), self._late = self._late, None
-            self._late_answer, story = self.ledger.deliver(request, write)
+            self._late_answer, story = self.tally.deliver(request, write)
             self._tell(write, f"the late request arrived, and {story}")
 
     @override
     def hint(self) -> str:
-        return self.ledger.hint()
+        return self.tally.hint()
 
     @override
     def way_to_exempt(self) -> str:

@@ -18,7 +18,7 @@ _EMPTY_FORM_PART = b"\r\n\r\n\r\n--"  # the next boundary comes right after a pa
 
 
 @attrs.frozen(kw_only=True)
-class Options:
+class CheckOptions:
     """What all the cases of one check share."""
 
     provider: Provider
@@ -69,8 +69,8 @@ def count_empty_parts(request: Request) -> int:
     return request.body.count(_EMPTY_FORM_PART) + request.body.count(b"[]") if request.body else 1
 
 
-class Ledger:
-    def __init__(self, options: Options, effects: Effects) -> None:
+class Tally:
+    def __init__(self, options: CheckOptions, effects: Effects) -> None:
         self.writes: list[Arrival] = []
         self.reused_key_on: Route | None = None
         self._options = options
