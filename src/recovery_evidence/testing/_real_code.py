@@ -57,9 +57,9 @@ def check_http(
             call. `service.name` is new in each case, so use it as the id of the work.
         provider: Your fake. It is a base URL on loopback, or a function of the request that gives a
             value, `(status, value)` or `(status, value, headers)`. A value is bytes, or is sent as
-            JSON. The request has `method`, `path`, `query`, `headers` and `body`, which is bytes.
-            The function gets one request at a time, in another thread. Without a fake, each
-            request gets `200 {}`.
+            JSON. The request has `method`, `path`, `headers`, `query`, which is unparsed text, and
+            `body`, which is bytes. The function gets one request at a time, in another thread.
+            Without a fake, each request gets `200 {}`.
         hosts: Names that lead to the check on any port, for code with a fixed address. No other
             name then resolves in this process, nothing but loopback connects, and no program
             starts. A library that connects in C, such as grpcio or pycurl, is not covered.

@@ -172,7 +172,8 @@ class OnceCall:
         if self.answer is None:
             stored = "No result is stored"
             if receipt is not None:
-                stored = "What is stored does not fit the function's return type"
+                expected = self._prepared.codec.type
+                stored = f"What is stored does not fit the function's return type, {expected!r}"
             exceptions.add_note(error, f"{stored}. {_HOW_TO_STORE}")
 
     async def _reconcile(self, blocking: bool) -> Reconciled:

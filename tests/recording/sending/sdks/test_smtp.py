@@ -82,3 +82,15 @@ def test_a_mail_under_a_blind_retry_passes_check_tcp():
 
     with MailServer() as server:
         assert check_tcp(run, server.address, commits=commits).finished >= 2
+
+
+def test_the_evidence_of_a_refused_quit_says_that_it_was_sent(journal):
+    class RefusesQuit(MailServer):
+        async def handle_QUIT(self, *_):
+            return "421 closing"
+
+    with RefusesQuit() as server:
+        assert deliver(lambda: mail(server.address), journal=journal).state is QUARANTINED
+    causes = journal.operation("work").evidence.causes
+    told = [each.message for each in causes if each.name == "Request"]
+    assert told == ["DATA 127.0.0.1: 250", "QUIT 127.0.0.1: 421"]

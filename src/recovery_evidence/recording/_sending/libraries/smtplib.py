@@ -58,6 +58,8 @@ class _Mail(Exchange):
 
     def failed_for_any_mail(self, failure: BaseException) -> None:
         if self._place is not None and self.hop is not None:
+            if not self.hop.is_write:  # QUIT has no first byte that we watch, but it was sent
+                self.hop.has_left, self.hop.status = True, getattr(failure, "smtp_code", None)
             ledger = self._place.ledger
             cause = Cause.from_exception(failure, describe=ledger.owner.recorder.describe)
             ledger.note(partial(Book.note_failed, mended_by_any_body=True), self.hop, cause)
