@@ -1,6 +1,7 @@
 import pytest
 
 from recovery_evidence import Cause
+from recovery_evidence._capture import callers_frame
 
 
 def raised(source, filename="job.py"):
@@ -69,3 +70,19 @@ def test_a_deep_sdk_does_not_push_the_callers_frame_out():
     except ZeroDivisionError as error:
         stack = Cause.from_exception(error).stack
     assert stack == ("/app/shop.py:1 in <module>", *["/venv/site-packages/sdk.py:2 in send"] * 31)
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        (
+            ["/app/main.py", "/app/views.py", "/app/shop.py", "/site-packages/sdk.py"],
+            "/app/shop.py",
+        ),
+        (["/site-packages/shop.py", "/site-packages/sdk.py"], "/site-packages/shop.py"),
+        ([], None),
+    ],
+)
+def test_the_callers_frame_is_the_innermost_of_its_own_or_else_the_outermost(files, expected):
+    frames = [f"{each}:1 in work" for each in files]
+    assert callers_frame(frames) == (expected and f"{expected}:1 in work")

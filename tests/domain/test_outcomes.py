@@ -1,5 +1,6 @@
 """The laws run over every observation: labels matter only by being equal, clean or absent."""
 
+import pickle
 from itertools import product
 
 import attrs
@@ -8,6 +9,7 @@ import pytest
 from recovery_evidence import (
     AttemptId,
     Cause,
+    Interrupted,
     InterruptionKind,
     Outcome,
     TerminalCategory,
@@ -124,3 +126,11 @@ def test_an_outcome_refuses_evidence_that_contradicts_its_category_or_attempt(
 def test_classify_refuses_a_bad_argument(field, value, error, expected):
     with pytest.raises(error, match=f"^{field}: expected {expected}$"):
         classify(**PLAIN | {field: value})
+
+
+def test_interrupted_carries_its_evidence_through_a_pickle_and_takes_nothing_else():
+    evidence = make_evidence()
+    error = Interrupted(evidence)
+    assert (error.args, pickle.loads(pickle.dumps(error)).evidence) == ((evidence,), evidence)
+    with pytest.raises(TypeError, match="^evidence: expected InterruptionEvidence"):
+        Interrupted("safe")
