@@ -235,7 +235,8 @@ class Proxy(Listener):
     """Forwards plain requests and tunnels CONNECT, to this host alone."""
 
     def serve(self, client):
-        head = client.recv(65536)
+        if not (head := client.recv(65536)):  # the client was refused before its first byte
+            return
         method, target = head.decode("latin-1").split()[:2]
         port = urlsplit(target if "//" in target else f"//{target}").port
         try:

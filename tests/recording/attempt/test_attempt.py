@@ -20,7 +20,7 @@ from recovery_evidence.recording import (
     manual,
 )
 from recovery_evidence.recording._attempt import findings
-from recovery_evidence.recording._internal import set_category
+from recovery_evidence.recording._internal import attempts_around, set_category
 from tests.support import BEFORE, CLEAN, LEAKY, MAYBE, make_evidence
 from tests.support.journals import (
     COMPLETED,
@@ -474,3 +474,11 @@ def test_a_frozen_exception_from_a_watcher_notes_that_another_failed_too(operati
         with operation.attempt(manual, leaking(OSError()), leaking(Declined("402"))):
             pass
     assert caught.value.__notes__ == ["Another watcher failed too: OSError"]
+
+
+def test_an_adapter_finds_the_attempts_around_one_with_the_innermost_first(journal):
+    with ExitStack() as stack:
+        outer, middle, inner = (
+            stack.enter_context(journal.operation(name).attempt(manual)) for name in "abc"
+        )
+        assert (attempts_around(inner), attempts_around(outer)) == ([middle, outer], [])

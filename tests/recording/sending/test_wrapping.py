@@ -271,3 +271,11 @@ def test_a_fake_in_the_place_of_smtplibs_class_is_left_as_it_is():
 def test_a_mock_in_the_place_of_a_whole_library_hides_no_error():
     with mock.patch.dict(sys.modules, requests=mock.MagicMock()):
         assert deliver(then_fail(list), watched_clients) == (QUARANTINED, KeyError)
+
+
+def test_a_wrapper_that_is_taken_off_during_the_block_forbids_a_retry(monkeypatch):
+    def work():
+        monkeypatch.setattr(smtplib.SMTP, "data", smtplib.SMTP.data.__wrapped__)
+        raise KeyError
+
+    assert deliver(work, watched_clients) == (QUARANTINED, KeyError)
