@@ -1,6 +1,7 @@
 """A Celery task whose worker dies right after it has charged. The order is still charged once.
 
-With Redis running, start `celery -A celery_worker worker` in this folder, and then run this file.
+Set RECOVERY_EVIDENCE_JOURNAL to a new file's absolute path. With Redis running, start
+`celery -A celery_worker worker` in this folder, and then run this file.
 """
 
 import os
@@ -13,7 +14,7 @@ from recovery_evidence.adapters.celery import task_class
 from recovery_evidence.recording import DeferredJournal, Found, Snapshot, open_journal
 
 REDIS_URL = os.environ.get("REDIS_URL", "redis://127.0.0.1")
-JOURNAL = os.environ.get("RECOVERY_EVIDENCE_JOURNAL", "shop.db")
+JOURNAL = os.environ["RECOVERY_EVIDENCE_JOURNAL"]
 LEDGER = Path("ledger.txt")  # stands in for a payment provider
 
 journal = DeferredJournal(lambda: open_journal(JOURNAL))

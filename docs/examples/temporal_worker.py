@@ -1,6 +1,7 @@
 """A Temporal activity that loses the answer to its charge. The order is still charged once.
 
-Start `temporal server start-dev`, and then run this file.
+Set RECOVERY_EVIDENCE_JOURNAL to a new file's absolute path. Start `temporal server start-dev`, and
+then run this file.
 """
 
 import asyncio
@@ -20,9 +21,7 @@ with workflow.unsafe.imports_passed_through():  # or the sandbox loads them for 
 LEDGER = Path("ledger.txt")  # stands in for a payment provider
 
 # The sandbox runs this file again for each workflow, so the journal must not open at import.
-journal = DeferredJournal(
-    lambda: open_journal(os.environ.get("RECOVERY_EVIDENCE_JOURNAL", "shop.db"))
-)
+journal = DeferredJournal(lambda: open_journal(os.environ["RECOVERY_EVIDENCE_JOURNAL"]))
 
 
 @workflow.defn

@@ -416,5 +416,6 @@ def test_an_application_error_keeps_its_type_and_details(journal, operation):
 
 def test_the_temporal_example_charges_once(tmp_path, address):
     example = ROOT / "docs" / "examples" / "temporal_worker.py"
-    done = python(example, cwd=tmp_path, env={"TEMPORAL_ADDRESS": address}, check=True)
+    settings = {"TEMPORAL_ADDRESS": address, "RECOVERY_EVIDENCE_JOURNAL": str(tmp_path / "shop.db")}
+    done = python(example, cwd=tmp_path, env=settings, check=True)
     assert done.stdout.splitlines() == ["receipt-17", "receipt-17", "charges: 1"]
