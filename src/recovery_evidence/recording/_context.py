@@ -5,6 +5,7 @@ The caller's hooks run outside, since what they do is no part of the attempt aro
 
 import threading
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from contextvars import Context, ContextVar, copy_context
 from typing import Any, TypeVar, TypeVarTuple
 
@@ -52,12 +53,23 @@ class Lookup:
         return _call_inside(self, hook, *arguments)
 
     async def wait_for(self, answer: Awaitable[_T]) -> _T:
-        hidden = innermost.get()
+        way_back = innermost.set(innermost.get())
         try:
             innermost.set(self)
             return await answer
         finally:
-            innermost.set(hidden)
+            with suppress(ValueError):  # this is another context, as `put_back` explains
+                innermost.reset(way_back)
+
+
+def put_back(variable: ContextVar[_T], ours: object, earlier: _T) -> None:
+    """For the end of a coroutine that has set a variable to `ours`.
+
+    If its task was abandoned, the garbage collector closes it in the middle of other code. Setting
+    a variable there would change that code's context, and can crash Python 3.11.
+    """
+    if variable.get() is ours:
+        variable.set(earlier)
 
 
 def in_lookup() -> bool:

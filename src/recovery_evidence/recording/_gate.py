@@ -11,6 +11,7 @@ from ._attempt.attempt import Attempt, enter_context, innermost_attempt, leave_c
 from ._attempt.owner import Owner
 from ._attempt.plan import Plan
 from ._attempt.skipped_exit import watch_statement, watched_exit
+from ._context import put_back
 from ._core import machine
 from ._core.model import UNCLEAN
 from ._errors import AttemptInProgressError, JournalError, NotDoneError, StateConflictError
@@ -186,7 +187,8 @@ class _Visit:
         details = (None, None, None) if error is None else (type(error), error, error.__traceback__)
         around = cleaning_up.get()
         try:
-            cleaning_up.set(self.attempt)
+            if innermost_attempt() is self.attempt:  # otherwise this is another task's context
+                cleaning_up.set(self.attempt)
             manager = self._entered.pop()
             if self._is_awaited(manager):
                 await manager.__aexit__(*details)
@@ -197,7 +199,7 @@ class _Visit:
             if failure is not error:  # closing a broken stream can raise the block's own exception
                 self._failures.append(failure)
         finally:
-            cleaning_up.set(around)
+            put_back(cleaning_up, self.attempt, around)
 
     async def _record(self, error: BaseException | None) -> BaseException | None:
         """Store the end. Gives what to raise, if that is not the block's own exception."""

@@ -44,7 +44,7 @@ def keep_running(driver, context, condition):
 
 @pytest.mark.parametrize(
     ("kind", "shop"),
-    zip([*SCRIPTS, "context.request"], cycle(["https", "http"])),
+    list(zip([*SCRIPTS, "context.request"], cycle(["https", "http"]))),
     indirect=["shop"],
 )
 def test_each_kind_of_write_is_marked_before_it_arrives(driver, watcher, shop, operation, kind):

@@ -7,6 +7,8 @@ import smtplib
 import sys
 import textwrap
 import traceback
+import types
+from contextvars import Context
 from functools import partial
 from unittest import mock
 
@@ -279,3 +281,27 @@ def test_a_wrapper_that_is_taken_off_during_the_block_forbids_a_retry(monkeypatc
         raise KeyError
 
     assert deliver(work, watched_clients) == (QUARANTINED, KeyError)
+
+
+def test_a_request_that_the_collector_closes_sets_no_variable_in_the_context_at_hand():
+    """Python 3.11 can crash if that happens in the middle of another `ContextVar.set`."""
+
+    @types.coroutine
+    def never_answer(request):
+        yield
+
+    async def post():
+        client = httpx.AsyncClient(transport=httpx.MockTransport(never_answer))
+        async with MemoryJournal().operation("a").attempt(watched_clients):
+            await client.post("http://127.0.0.1")
+
+    abandoned, elsewhere = post(), Context()
+    Context().run(abandoned.send, None)
+    elsewhere.run(abandoned.close)
+    assert dict(elsewhere) == {}
+
+
+def test_closing_a_connection_sets_no_variable_since_a_pools_finalizer_does_it():
+    deliver(lambda: None)
+    (context := Context()).run(http.client.HTTPConnection("127.0.0.1").close)
+    assert dict(context) == {}

@@ -20,7 +20,7 @@ from urllib.parse import unquote, urljoin
 
 from ... import Cause
 from .._attempt.attempt import standing_cover
-from .._context import in_lookup, innermost, is_unseen
+from .._context import in_lookup, innermost, is_unseen, put_back
 from .._errors import AttemptSealedError
 from .book import Book
 from .hop import Hop, Sender
@@ -129,7 +129,7 @@ class Exchange:
 
     def __exit__(self, cls: object, error: BaseException | None, traceback: object) -> None:
         self._is_open, self._subject = False, None
-        _current.set(self._around)
+        put_back(_current, self, self._around)
         if error is None:
             return
         heard, hop = self._heard, self.hop
@@ -395,7 +395,7 @@ class ClientCall:
 
     def __exit__(self, cls: object, error: BaseException | None, traceback: object) -> None:
         last, self._last = self._last, None
-        _call.set(self._around)
+        put_back(_call, self, self._around)
         if error is not None and last and last.hop and (last.hop.status or 400) < 400:
             last.failed(error)
 

@@ -7,6 +7,8 @@ from functools import cache, partial, update_wrapper
 from types import FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
+from .._context import put_back
+
 # It gets the method that it stands in for, which is bound, then the object, and then the arguments.
 Handler = Callable[..., Any]
 Handlers = Mapping[str, Handler]
@@ -15,7 +17,7 @@ Handlers = Mapping[str, Handler]
 MOCKS = ("respx", "responses")
 
 
-def make_wrapper(theirs: Any, handler: Handler) -> Any:
+def make_wrapper(theirs: Any, handler: Handler, *, may_run_twice: bool = False) -> Any:
     """Someone else may wrap our wrapper, and we then wrap theirs, since it may never call ours.
 
     If it does call ours, the handler must not run twice. So the outer one of our wrappers leaves a
@@ -47,9 +49,13 @@ def make_wrapper(theirs: Any, handler: Handler) -> Any:
             return await handler(method, self, *arguments, **options)
         finally:
             note.clear()
-            running.set(around)
+            put_back(running, note, around)
 
-    ours = async_wrapper if inspect.iscoroutinefunction(handler) else wrapper
+    def wrapper_without_note(self: object, /, *arguments: Any, **options: Any) -> Any:
+        return handler(bind(self, type(self)), self, *arguments, **options)
+
+    sync_wrapper = wrapper_without_note if may_run_twice else wrapper
+    ours = async_wrapper if inspect.iscoroutinefunction(handler) else sync_wrapper
     update_wrapper(ours, theirs, updated=())
     # OpenTelemetry takes its own wrapper off by the attributes of whichever is on top. Ours then
     # goes with it, and the next attempt puts ours back.

@@ -8,6 +8,7 @@ from typing import Any
 import attrs
 from typing_extensions import override
 
+from ..._context import put_back
 from ..._errors import AttemptSealedError
 from ..exchange import ClientCall, Exchange, Sending, begin, join
 from ..places import Place, find_place, note_sent_outside
@@ -37,13 +38,13 @@ class _Send:
 async def _call(request: Method, session: object, /, *arguments: Any, **options: Any) -> Any:
     if find_place() is None:
         return await request(*arguments, **options)
-    around = _resets.get()
+    around, resets = _resets.get(), list[Exception]()
     try:
-        _resets.set([])
+        _resets.set(resets)
         with ClientCall():
             return await request(*arguments, **options)
     finally:
-        _resets.set(around)
+        put_back(_resets, resets, around)
 
 
 def _begin(request: Any) -> _Send | None:

@@ -10,7 +10,7 @@ from ..._threads import run_blocking
 from ..exchange import Exchange, Sending, begin
 from ..places import Place, find_place, note_sent_outside
 from ..request import Headers, make_request
-from ..wrapper import Library, defining_package, is_our_wrapper
+from ..wrapper import Handler, Library, defining_package, is_our_wrapper, make_wrapper
 
 Method = Callable[..., Any]
 
@@ -170,6 +170,14 @@ def _watched_class(theirs: Any) -> type:
     return type(theirs.__name__, (theirs,), {"_read_status": read_status, **reads})
 
 
+def _make_wrapper(theirs: Any, handler: Handler) -> Any:
+    """The garbage collector closes connections, and must set no context variable, as a note would.
+
+    If that happens in the middle of another `ContextVar.set`, Python 3.11 uses freed memory.
+    """
+    return make_wrapper(theirs, handler, may_run_twice=handler is _close)
+
+
 _CONNECTION = {
     "HTTPConnection.endheaders": _end_headers,
     "HTTPConnection.getresponse": _get_response,
@@ -177,4 +185,7 @@ _CONNECTION = {
 }
 # Sentry gives botocore's connections an `endheaders` of their own, which may pass ours by.
 _OF_AWS = {f"AWS{each}Connection.endheaders": _end_headers for each in ("HTTP", "HTTPS")}
-LIBRARIES = [Library("http.client", _CONNECTION), Library("botocore.awsrequest", _OF_AWS)]
+LIBRARIES = [
+    Library("http.client", _CONNECTION, make_wrapper=_make_wrapper),
+    Library("botocore.awsrequest", _OF_AWS),
+]
