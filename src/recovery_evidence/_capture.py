@@ -43,7 +43,7 @@ def stack(error: BaseException) -> tuple[str, ...]:
         entry = entry.tb_next
     kept = frames[-MAX_STACK_FRAMES:]
     # An SDK can fill the whole bound with its own frames, and an operator needs the caller's.
-    if (own := callers_frame(frames)) and own not in kept:
+    if len(frames) > len(kept) and (own := callers_frame(frames)) and own not in kept:
         kept[0] = own
     return tuple(kept)
 

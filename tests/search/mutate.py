@@ -24,6 +24,7 @@ EQUIVALENT = {
     "(describe is None) and False": "calling None fails inside the try, which also gives None",
     "InterruptionKind.UNKNOWN, facts, marked=None)": "None is as false as False",
     "_finding(record, cleanup, committed=None)": "None is as false as False",
+    "len(frames) >= len(kept)": "with no frame dropped, the caller's own is among those kept",
     'cleanup = ""': "an empty text is as false as None",
 }
 

@@ -87,7 +87,7 @@ def call_unseen(work: Callable[[*_Ts], _T], *arguments: *_Ts) -> _T:
     """The current attempt stays current, but it does not see what `work` sends."""
     around = _unseen.get()
     try:
-        _unseen.set((innermost.get(), threading.get_ident()))
+        _unseen.set(_here())
         return work(*arguments)
     finally:
         _unseen.set(around)
@@ -96,13 +96,17 @@ def call_unseen(work: Callable[[*_Ts], _T], *arguments: *_Ts) -> _T:
 def unseen_context() -> Context:
     """A copy of this context, in which this thread's requests are passed over."""
     context = copy_context()
-    context.run(_unseen.set, (innermost.get(), threading.get_ident()))
+    context.run(_unseen.set, _here())
     return context
 
 
 def is_unseen() -> bool:
     unseen = _unseen.get()
-    return unseen is not None and unseen == (innermost.get(), threading.get_ident())
+    return unseen is not None and unseen == _here()
+
+
+def _here() -> tuple[object, int]:
+    return innermost.get(), threading.get_ident()
 
 
 def _call_inside(place: Lookup | None, hook: Callable[[*_Ts], _T], *arguments: *_Ts) -> _T:

@@ -29,7 +29,6 @@ from tests.support.browsers import (
     CRASH,
     EXIT,
     KINDS,
-    Driver,
     Site,
     async_only,
     race_by_hand,
@@ -47,21 +46,10 @@ def make_journal(path):
     return lambda: SqliteJournal(path)
 
 
-@pytest.fixture(scope="module", params=["sync", "async"])
-def driver(request, chromium):
-    with Driver(request.param) as driver:
-        yield driver
-
-
 @pytest.fixture
 def site():
     with Site() as site:
         yield site
-
-
-@pytest.fixture
-def operation():
-    return MemoryJournal().operation("order")
 
 
 @pytest.fixture

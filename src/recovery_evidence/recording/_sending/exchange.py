@@ -60,6 +60,7 @@ class Exchange:
     """Making one asks the hooks and the ledger, and raises if the request must not go.
 
     `client` holds a watched client's hooks, and `subject` is the request as those take it.
+    `stream` is a streamed body or its fields, and `identity` is for a library that makes its own.
     `past_connecting` are the library's errors that can come only after it has connected.
     """
 
@@ -72,6 +73,7 @@ class Exchange:
         *,
         client: Rules | None = None,
         subject: object = None,
+        stream: object = None,
         identity: Identity | None = None,
         past_connecting: tuple[type[BaseException], ...] = (),
     ) -> None:
@@ -99,7 +101,7 @@ class Exchange:
             self._is_for_lookup = not (is_unseen() and self._context is not None)
             self._require_lookup()
         else:
-            self._admit(place, identity or Identity.of(request))
+            self._admit(place, identity or Identity.of(request, stream))
             ClientCall.note(self)
 
     def _is_more_than_itself(self) -> bool:

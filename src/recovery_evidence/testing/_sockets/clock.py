@@ -73,12 +73,15 @@ class Clock:
     def _now(self) -> float:
         return self._monotonic() + self._ahead_seconds
 
+    def _lead_seconds(self) -> float:
+        """How far this thread's clock is ahead. Only the threads of `run` have a lead."""
+        return self._ahead_seconds if self._ahead_seconds and self._running.has_this_thread() else 0
+
     def _read(self, read: Callable[[], float]) -> float:
-        is_ahead = self._ahead_seconds and self._running.has_this_thread()
-        return read() + self._ahead_seconds if is_ahead else read()
+        return read() + self._lead_seconds()
 
     def _read_ns(self, read: Callable[[], int]) -> int:
-        return read() + int(self._read(lambda: 0.0) * 1e9)
+        return read() + int(self._lead_seconds() * 1e9)
 
     def _wait_for_event(
         self, wait: Callable[..., bool], event: threading.Event, timeout: float | None = None

@@ -12,7 +12,7 @@ from ..._context import put_back
 from ..._errors import AttemptSealedError
 from ..exchange import ClientCall, Exchange, Sending, begin, join
 from ..places import Place, find_place, note_sent_outside
-from ..request import Identity, make_request
+from ..request import make_request
 from ..rules import rules_of
 from ..wrapper import Library, defining_package
 from .http_client import Method
@@ -56,8 +56,8 @@ def _begin(request: Any) -> _Send | None:
             body = body._value
         seen = make_request(request.method, request.url, request.headers.items(), body)
         payloads = [part for part, *_ in getattr(body, "_parts", None) or [(body,)]]
-        identity = Identity.of(seen, [getattr(each, "_value", None) for each in payloads])
-        return Exchange(place, seen, client=rules, subject=request, identity=identity)
+        stream = [getattr(each, "_value", None) for each in payloads]
+        return Exchange(place, seen, client=rules, subject=request, stream=stream)
 
     target = request.url.raw_path
     try:

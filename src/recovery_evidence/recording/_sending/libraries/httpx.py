@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from ..._threads import run_blocking
 from ..exchange import ClientCall, Exchange, Sending, begin, join
 from ..places import Place, note_sent_outside
-from ..request import Identity, make_request
+from ..request import make_request
 from ..rules import rules_of
 from ..wrapper import MOCKS, Library, defining_package
 
@@ -77,7 +77,7 @@ def _begin(client: Any, request: Any) -> Sending | None:
         return Exchange(
             place,
             described,
-            identity=Identity.of(described, _parts_of(request.stream)),
+            stream=_parts_of(request.stream),
             client=rules,
             subject=request,
             past_connecting=tuple(getattr(library, name) for name in _PAST_CONNECTING),

@@ -11,7 +11,7 @@ from typing_extensions import override
 from ..._threads import run_blocking
 from ..exchange import ClientCall, Exchange, Sending, begin
 from ..places import Place, find_place
-from ..request import Identity, make_request
+from ..request import make_request
 from ..rules import Rules, rules_of
 from ..wrapper import MOCKS, Handlers, Library, defining_package, is_our_wrapper
 from .http_client import Method
@@ -93,8 +93,8 @@ def _begin(request: Any, rules: Rules | None) -> Sending | None:
     def make_exchange(place: Place | None) -> Exchange:
         body = b"" if request.body is None else request.body
         seen = make_request(request.method, request.url, request.headers.items(), body)
-        identity = Identity.of(seen, getattr(body, "fields", body))  # requests-toolbelt's forms
-        return Exchange(place, seen, client=rules, subject=request, identity=identity)
+        stream = getattr(body, "fields", body)  # requests-toolbelt's forms
+        return Exchange(place, seen, client=rules, subject=request, stream=stream)
 
     return begin(request.method, request.url, make_exchange, is_watched=rules is not None)
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from ..exchange import Exchange, Sending, begin
 from ..places import Place, find_place
-from ..request import Identity, make_request
+from ..request import make_request
 from ..wrapper import Handlers, Library, defining_package
 from .http_client import OF_RESPONSE, Method, mark_if_unknown, url_of
 
@@ -38,7 +38,7 @@ def _begin(pool: Any, method: str, target: str, body: object, headers: Any) -> S
         url = url_of(pool.scheme, pool.host, pool.port, target)
         content = b"" if body is None else body
         seen = make_request(method, url, (headers or {}).items(), content)
-        return Exchange(place, seen, identity=Identity.of(seen, body))
+        return Exchange(place, seen, stream=body)
 
     return begin(method, target, make_exchange)
 
